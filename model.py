@@ -1,0 +1,304 @@
+"""BERT and T5, written by hand. No I/O: t5_load.py moves weights in and out.
+
+Shapes: B rows, S source tokens, T target tokens, D model width, H heads, K head width, V vocabulary.
+Token 0 is padding in both models. Config fields keep the names that the hub's config.json gives them.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+PAD, EOS = 0, 1  # EOS is T5's; its decoder starts from PAD
+HIDDEN = -1e9  # added to an attention score to hide that key
+
+
+class Batch(NamedTuple):
+    source: Tensor  # (B, S)
+    target: Tensor  # (B, T) for a decoder; for an encoder (B, S), one label a token
+    scored: Tensor  # the places in target.flatten() that count: the head runs on these alone
+
+    def loss(self, model: "Model", hidden: Tensor) -> Tensor:
+        """Summed cross-entropy, in nats."""
+        logits = model.logits(hidden.flatten(0, 1).index_select(0, self.scored))
+        return F.cross_entropy(logits, self.target.flatten()[self.scored], reduction="sum")
+
+
+class Dropout(nn.Dropout):
+    """On CPU, PyTorch's random numbers cost more than the layer they thin. Here one NumPy draw serves four units."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0 or not x.is_cpu:
+            return super().forward(x)
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch.manual_seed still decides
+        noise = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+        keep = torch.from_numpy((noise >= round(self.p * 2**16)).view(np.uint8))
+        return x * keep.view(x.shape).to(x.dtype).mul_(1 / (1 - self.p))
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, head_width: int, dropout: float, scale: float, bias: bool) -> None:
+        super().__init__()
+        self.heads, self.scale = heads, scale
+        self.q, self.k, self.v = (nn.Linear(width, heads * head_width, bias) for _ in range(3))
+        self.o = nn.Linear(heads * head_width, width, bias)
+        self.dropout = Dropout(dropout)
+
+    def split(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, T, H * K) -> (B, H, T, K)
+
+    def keys_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.split(self.k(x)).contiguous(), self.split(self.v(x)).contiguous()
+
+    def forward(self, x: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+        q = self.split(self.q(x))
+        if self.training and x.is_cpu:  # the fused CPU kernel has neither dropout nor a gradient for the bias
+            y = self.dropout(torch.add(bias, q @ k.mT, alpha=self.scale).softmax(-1)) @ v
+        else:
+            p = self.dropout.p if self.training else 0.0
+            y = F.scaled_dot_product_attention(q, k, v, bias.to(q.dtype).contiguous(), p, scale=self.scale)
+        return self.o(y.transpose(1, 2).flatten(2))
+
+
+def padding_bias(ids: Tensor) -> Tensor:
+    return (ids == PAD)[:, None, None, :] * HIDDEN  # (B, 1, 1, S)
+
+
+# ---------------------------------------------------------------- BERT
+
+
+@dataclass(frozen=True)
+class BertConfig:
+    vocab_size: int = 30522
+    hidden_size: int = 128
+    num_hidden_layers: int = 2
+    num_attention_heads: int = 2
+    intermediate_size: int = 512
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    layer_norm_eps: float = 1e-12
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_shift: int = 0  # ours: in training, each sentence starts at a random position up to this
+
+
+class BertBlock(nn.Module):
+    def __init__(self, c: BertConfig) -> None:
+        super().__init__()
+        width, heads = c.hidden_size, c.num_attention_heads
+        scale = (width // heads) ** -0.5
+        self.attention = Attention(width, heads, width // heads, c.attention_probs_dropout_prob, scale, bias=True)
+        self.attention_norm = nn.LayerNorm(width, c.layer_norm_eps)
+        self.up = nn.Linear(width, c.intermediate_size)
+        self.down = nn.Linear(c.intermediate_size, width)
+        self.feed_forward_norm = nn.LayerNorm(width, c.layer_norm_eps)
+        self.dropout = Dropout(c.hidden_dropout_prob)
+
+    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
+        x = self.attention_norm(x + self.dropout(self.attention(x, *self.attention.keys_values(x), bias)))
+        return self.feed_forward_norm(x + self.dropout(self.down(F.gelu(self.up(x)))))
+
+
+class Bert(nn.Module):
+    """BERT with its masked-language-model head, which is tied to the embedding."""
+
+    def __init__(self, c: BertConfig) -> None:
+        super().__init__()
+        self.config = c
+        self.embedding = nn.Embedding(c.vocab_size, c.hidden_size)
+        self.position = nn.Embedding(c.max_position_embeddings, c.hidden_size)
+        self.segment = nn.Embedding(c.type_vocab_size, c.hidden_size)
+        self.embedding_norm = nn.LayerNorm(c.hidden_size, c.layer_norm_eps)
+        self.dropout = Dropout(c.hidden_dropout_prob)
+        self.blocks = nn.ModuleList(BertBlock(c) for _ in range(c.num_hidden_layers))
+        self.transform = nn.Linear(c.hidden_size, c.hidden_size)
+        self.transform_norm = nn.LayerNorm(c.hidden_size, c.layer_norm_eps)
+        self.head_bias = nn.Parameter(torch.zeros(c.vocab_size))
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=0.02)
+            if isinstance(module, nn.Linear):
+                nn.init.zeros_(module.bias)
+
+    def encode(self, ids: Tensor, shift: Tensor | int = 0) -> Tensor:
+        """`shift`, a number or (B, 1), moves every token but [CLS] that many positions to the right."""
+        if self.training and self.config.max_shift:
+            shift = torch.randint(self.config.max_shift + 1, (len(ids), 1), device=ids.device)
+        positions = torch.arange(ids.shape[1], device=ids.device)
+        x = self.embedding(ids) + self.position(positions + shift * (positions > 0)) + self.segment.weight[0]
+        x, bias = self.dropout(self.embedding_norm(x)), padding_bias(ids)
+        for block in self.blocks:
+            x = block(x, bias)
+        return x  # (B, S, D)
+
+    def logits(self, x: Tensor) -> Tensor:
+        return F.linear(self.transform_norm(F.gelu(self.transform(x))), self.embedding.weight, self.head_bias)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return batch.loss(self, self.encode(batch.source))
+
+
+# ---------------------------------------------------------------- T5
+
+
+@dataclass(frozen=True)
+class T5Config:
+    vocab_size: int = 32128
+    d_model: int = 512
+    d_kv: int = 64
+    d_ff: int = 2048
+    num_layers: int = 6
+    num_decoder_layers: int = 6
+    num_heads: int = 8
+    relative_attention_num_buckets: int = 32
+    relative_attention_max_distance: int = 128
+    dropout_rate: float = 0.1
+    layer_norm_epsilon: float = 1e-6
+    feed_forward_proj: str = "relu"  # or "gated-gelu", as in Flan
+    tie_word_embeddings: bool = True
+    scale_decoder_outputs: bool = True
+    num_tags: int = 0  # ours: more than 0 for a Tagger
+
+
+class RelativeBias(nn.Embedding):
+    """T5's only sense of position: a learned score for each head and each bucket of distances."""
+
+    def __init__(self, c: T5Config, causal: bool) -> None:
+        super().__init__(c.relative_attention_num_buckets, c.num_heads)
+        nn.init.normal_(self.weight, std=c.d_model**-0.5)
+        self.causal, self.max_distance = causal, c.relative_attention_max_distance
+
+    def between(self, start: int, end: int) -> Tensor:
+        """The bias of queries start..end over keys 0..end, as (1, H, queries, keys)."""
+        positions = torch.arange(end, device=self.weight.device)
+        ahead = positions - positions[start:, None]
+        buckets = self.num_embeddings if self.causal else self.num_embeddings // 2  # for one direction
+        near, distance = buckets // 2, ahead.abs()  # a near distance has its own bucket; far ones share, by logarithm
+        far = near + (distance.clamp(min=near) / near).log() / math.log(self.max_distance / near) * (buckets - near)
+        bucket = torch.where(distance < near, distance, far.long().clamp(max=buckets - 1))
+        if self.causal:
+            return self(bucket).permute(2, 0, 1)[None].contiguous() + (ahead > 0) * HIDDEN
+        return self(bucket + (ahead > 0) * buckets).permute(2, 0, 1)[None].contiguous()
+
+
+class FeedForward(nn.Module):
+    def __init__(self, c: T5Config) -> None:
+        super().__init__()
+        self.gate = nn.Linear(c.d_model, c.d_ff, bias=False) if c.feed_forward_proj == "gated-gelu" else None
+        self.up = nn.Linear(c.d_model, c.d_ff, bias=False)
+        self.down = nn.Linear(c.d_ff, c.d_model, bias=False)
+        self.dropout = Dropout(c.dropout_rate)
+
+    def forward(self, x: Tensor) -> Tensor:
+        inner = self.up(x).relu() if self.gate is None else F.gelu(self.gate(x), approximate="tanh") * self.up(x)
+        return self.down(self.dropout(inner))
+
+
+class Memory(NamedTuple):
+    """The source as one decoder block sees it, projected once however many tokens are decoded."""
+
+    keys: Tensor  # (B, H, S, K)
+    values: Tensor
+    bias: Tensor
+
+
+class T5Block(nn.Module):
+    def __init__(self, c: T5Config, decoder: bool) -> None:
+        super().__init__()
+        self.attention_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.attention = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, bias=False)
+        if decoder:
+            self.cross_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+            self.cross = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, bias=False)
+        self.feed_forward_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.feed_forward = FeedForward(c)
+        self.dropout = Dropout(c.dropout_rate)
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Linear):  # small queries stand in for the scale that T5's attention lacks
+                nn.init.normal_(layer.weight, std=(layer.in_features * (c.d_kv if name.endswith(".q") else 1)) ** -0.5)
+
+    def forward(self, x: Tensor, bias: Tensor, memory: Memory | None, cache: Tensor | None) -> Tensor:
+        normed = self.attention_norm(x)
+        k, v = self.attention.keys_values(normed)
+        if cache is not None:  # (2, B, H, tokens so far, K): the last slots are for x
+            cache[0, :, :, -x.shape[1] :], cache[1, :, :, -x.shape[1] :] = k, v
+            k, v = cache[0], cache[1]
+        x = x + self.dropout(self.attention(normed, k, v, bias))
+        if memory is not None:
+            x = x + self.dropout(self.cross(self.cross_norm(x), *memory))
+        return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
+
+
+class T5Stack(nn.Module):
+    def __init__(self, c: T5Config, decoder: bool) -> None:
+        super().__init__()
+        self.position = RelativeBias(c, causal=decoder)
+        self.blocks = nn.ModuleList(T5Block(c, decoder) for _ in range(c.num_decoder_layers if decoder else c.num_layers))
+        self.norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.dropout = Dropout(c.dropout_rate)
+
+    def forward(self, x: Tensor, bias: Tensor, memory: list[Memory] | None = None, cache: Tensor | None = None) -> Tensor:
+        x = self.dropout(x)
+        for i, block in enumerate(self.blocks):
+            x = block(x, bias, None if memory is None else memory[i], None if cache is None else cache[i])
+        return self.dropout(self.norm(x))
+
+
+class T5Encoder(nn.Module):
+    def __init__(self, c: T5Config) -> None:
+        super().__init__()
+        self.config = c
+        self.embedding = nn.Embedding(c.vocab_size, c.d_model)
+        self.encoder = T5Stack(c, decoder=False)
+
+    def encode(self, ids: Tensor) -> Tensor:
+        bias = self.encoder.position.between(0, ids.shape[1]) + padding_bias(ids)
+        return self.encoder(self.embedding(ids), bias)  # (B, S, D)
+
+
+class Tagger(T5Encoder):
+    """T5's encoder and one linear layer, which gives each word a tag."""
+
+    def __init__(self, c: T5Config) -> None:
+        super().__init__(c)
+        self.classifier = nn.Linear(c.d_model, c.num_tags)
+
+    def logits(self, x: Tensor) -> Tensor:
+        return self.classifier(x)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return batch.loss(self, self.encode(batch.source))
+
+
+class T5(T5Encoder):
+    def __init__(self, c: T5Config) -> None:
+        super().__init__(c)
+        self.decoder = T5Stack(c, decoder=True)
+        self.head = None if c.tie_word_embeddings else nn.Embedding(c.vocab_size, c.d_model)
+
+    def read(self, source: Tensor) -> list[Memory]:
+        x, bias = self.encode(source), padding_bias(source)
+        crosses = (module for name, module in self.decoder.named_modules() if name.endswith(".cross"))
+        return [Memory(*cross.keys_values(x), bias) for cross in crosses]
+
+    def decode(self, ids: Tensor, memory: list[Memory], cache: Tensor | None = None) -> Tensor:
+        """With a cache, (layers, 2, B, H, tokens so far, K), `ids` are only the last of those tokens."""
+        end = ids.shape[1] if cache is None else cache.shape[-2]
+        return self.decoder(self.embedding(ids), self.decoder.position.between(end - ids.shape[1], end), memory, cache)
+
+    def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
+        """Scores of all tokens, or of those in `vocabulary`."""
+        weight = (self.embedding if self.head is None else self.head).weight
+        x = x * self.config.d_model**-0.5 if self.config.scale_decoder_outputs else x
+        return F.linear(x, weight if vocabulary is None else weight[vocabulary])
+
+    def forward(self, batch: Batch) -> Tensor:
+        previous = F.pad(batch.target[:, :-1], (1, 0), value=PAD)
+        return batch.loss(self, self.decode(previous, self.read(batch.source)))
+
+
+Model = Bert | Tagger | T5  # calling any of them on a Batch gives its summed loss

@@ -1,0 +1,234 @@
+"""The one reader of users' tables (data sets, predictions, probes), however they were saved; and their writer.
+
+It guesses only where one reading fits. Otherwise it stops, and names the line and the flag that settles it.
+"""
+
+import argparse
+import codecs
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from cli import UserError, notice
+
+MAX_BYTES = 2**30  # after unpacking; ReCOGS's train.tsv has 30 MB
+MAX_LINE = 100_000  # characters; ReCOGS's longest line has about 1,300
+DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "none": "\0"}
+NAMES = {  # what people call each column
+    "sentence": ("sentence", "input", "input sentence", "source", "src", "text"),
+    "gold": ("gold", "gold lf", "lf", "logical form", "output", "target", "tgt", "reference", "label"),
+    "prediction": ("prediction", "pred", "predicted", "predicted lf", "logical form predicted", "hypothesis"),
+    "category": ("category", "type", "gen type", "generalization type", "distribution"),
+}
+Line = tuple[int, list[str]]  # line number, cells
+
+
+@dataclass(frozen=True)
+class Format:
+    """What the user has said about a file. None is for the reader to find out."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    quotes: str | None = None
+
+    @staticmethod
+    def add_flags(flags: argparse.ArgumentParser) -> None:
+        group = flags.add_argument_group("for a file that can be read in two ways")
+        group.add_argument("--encoding", help="such as utf-8 or cp1251")
+        group.add_argument("--delimiter", choices=DELIMITERS, help="what separates cells")
+        group.add_argument("--quotes", choices=("csv", "literal"), help='whether " wraps a cell or is plain text')
+
+    @staticmethod
+    def of(args: argparse.Namespace) -> "Format":
+        return Format(args.encoding, args.delimiter, args.quotes)
+
+
+AUTO = Format()
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    kind: str  # such as "tab-separated"
+    header: list[str] | None
+    rows: list[Line]  # no blank ones; all of one width
+    lines: int  # in the file, blank ones too
+
+    def column(self, names: Collection[str]) -> int | None:
+        """The place of the column that goes by one of `names`; the first name wins over the others."""
+        header = [plain(cell) for cell in self.header or []]
+        first = next(iter(names))
+        found = [i for i, name in enumerate(header) if name == first or (name in names and first not in header)]
+        if len(found) > 1:
+            both = " and ".join(repr(header[i]) for i in found)
+            raise UserError(f"{self.path}: {both} could each be the {first} column; name just one of them {first!r}")
+        return found[0] if found else None
+
+
+def plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").replace("-", " ").lower().split()).removesuffix("s")
+
+
+def read_bytes(path: Path) -> bytes:
+    too_big = UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    if path.stat().st_size > MAX_BYTES:
+        raise too_big
+    chunks, size, line = [], 0, 0
+    with open(path, "rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        try:
+            while chunk := stream.read(2**20):
+                chunks.append(chunk)
+                size += len(chunk)
+                line = 0 if b"\n" in chunk or b"\r" in chunk else line + len(chunk)
+                if size > MAX_BYTES:
+                    raise too_big
+                if line >= 2**20:  # do not unpack the rest of it
+                    raise UserError(f"{path} has a line longer than the limit of {MAX_LINE:,} characters")
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UserError(f"{path} is a damaged gzip file: {error}") from error
+    return b"".join(chunks)
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    raw = read_bytes(path)
+    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UserError(f"{path} is a spreadsheet or an archive: save it as TSV or CSV")
+    guess = "utf-8"
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        guess = "utf-32"
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        guess = "utf-16"
+    elif 4 * raw[:400].count(0) > len(raw[:400]):
+        guess = "utf-16-le" if raw[1:400:2].count(0) > raw[:400:2].count(0) else "utf-16-be"
+    try:
+        try:
+            text = raw.decode(encoding or guess)
+        except UnicodeDecodeError:
+            if encoding or guess != "utf-8" or not raw.decode("utf-8", "ignore").isascii():  # or it mixes encodings
+                raise
+            text = raw.decode("cp1252")
+            notice(f"{path} is not UTF-8, so it is read as Windows-1252; --encoding names another")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}:{line}: not {encoding or guess} text; name its encoding with --encoding") from error
+    except LookupError as error:
+        raise UserError(f"--encoding: there is no text encoding called {encoding!r}") from error
+    if "\0" in text:
+        raise UserError(f"{path} is not text: it holds NUL bytes; if it is, name its encoding with --encoding")
+    return text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def split(path: Path, lines: Sequence[str], delimiter: str, quoted: bool) -> Iterator[Line]:
+    """The rows that are not blank, with their cells trimmed."""
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    # Strict CSV allows no spaces after a closing quote, but padded files have them.
+    padding = re.compile(rf'" +(?={delimiter}|$)')
+    ended = ((padding.sub('"', line) if quoted and '"' in line else line) + "\n" for line in lines)
+    rows, number = csv.reader(ended, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True), 1
+    try:
+        for row in rows:
+            if any(cells := [cell.strip() for cell in row]):
+                yield number, cells
+            number = rows.line_num + 1
+    except csv.Error as error:
+        raise UserError(f'{path}:{number}: broken quotes ({error}); if " is plain text, pass --quotes literal') from error
+
+
+def find_header(rows: Sequence[Line], names: Collection[str]) -> int | None:
+    """A header is an early row that names a known column, and no LF comes before it."""
+    for i, (_, cells) in enumerate(rows[:20]):
+        if any(re.search(r"\(\s*(x\s*_\s*)?\d+\s*,", cell) for cell in cells):
+            break
+        titles_above = all(sum(map(bool, above)) < max(2, sum(map(bool, cells))) for _, above in rows[:i])
+        known = sum(plain(cell) in names for cell in cells if cell)
+        if known > 1 or (known and titles_above and not any("(" in cell for cell in cells)):
+            if known > 1 or sum(map(bool, cells)) > 1 or find_header(rows[i + 1 : 20], names) is None:
+                return i
+    return None
+
+
+def find_delimiter(path: Path, lines: Sequence[str], names: Collection[str]) -> str:
+    """LFs are full of commas and semicolons, so counting those would mislead."""
+    head = list(islice((line for line in lines if line.strip()), 200))
+    fits = []
+    for name in "tab", "comma", "semicolon":
+        loose = csv.reader(head, delimiter=DELIMITERS[name], skipinitialspace=True)
+        try:
+            rows = [(0, [cell.strip() for cell in row]) for row in loose]
+        except csv.Error:
+            continue
+        header = find_header(rows, names)
+        if header is not None and len(rows[header][1]) > 1:
+            return name
+        if name == "tab" and 2 * sum("\t" in line.strip() for line in head) >= len(head):
+            return name
+        if 2 * sum(len(cells) > 1 and "(" not in cells[0] and "(" in "".join(cells) for _, cells in rows) > len(rows):
+            fits.append(name)
+    if len(fits) > 1:
+        raise UserError(f"{path}: its cells could be separated by {' or by '.join(fits)}; say which with --delimiter")
+    return fits[0] if fits else "none"
+
+
+def read_json_rows(path: Path, lines: Sequence[str]) -> Table:
+    objects = []
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                objects.append((number, dict(json.loads(line).items())))
+            except (ValueError, AttributeError, RecursionError) as error:
+                raise UserError(f"{path}:{number}: not a JSON object, as each line of JSON Lines must be") from error
+    header = list({key: None for _, item in objects for key in item})
+    rows = [(n, ["" if item.get(key) is None else str(item[key]).strip() for key in header]) for n, item in objects]
+    return Table(path, "JSON Lines", header, rows, len(lines))
+
+
+def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NAMES.values(), ())) -> Table:
+    """`names` are the column names by which a header is known."""
+    lines = read_text(path, given.encoding).removesuffix("\n").split("\n")
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE:
+            raise UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE:,} characters")
+    first = next((line for line in lines if line.strip()), "")
+    if not given.delimiter and re.match(r'\s*\{\s*"', first):
+        return read_json_rows(path, lines)
+    if not given.delimiter and re.match(r'\s*(\[\s*(\{|"|$)|\{\s*$)', first):
+        raise UserError(f"{path} looks like JSON: save it as JSON Lines, one object a line, or name its --delimiter")
+    name = given.delimiter or find_delimiter(path, lines, names)
+    delimiter = DELIMITERS[name]
+    rows = list(split(path, lines, delimiter, quoted=given.quotes != "literal"))
+    header, start = None, find_header(rows, names)
+    if start is not None:
+        header = rows[start][1]
+        rows = [row for row in rows[start + 1 :] if row[1] != header]  # joined files repeat their header
+    if not rows:
+        raise UserError(f"{path} has no rows")
+
+    filled = Counter(max(i for i, cell in enumerate(cells, 1) if cell) for _, cells in rows)
+    width = len(header) if header else max(w for w in filled if 20 * filled[w] >= max(filled.values()))
+    for number, cells in rows:
+        if any(cells[width:]):
+            raise UserError(
+                f"{path}:{number}: {len(cells)} cells where the table has {width} columns; "
+                f"quote any cell that holds a {name}, or name another --delimiter"
+            )
+        # A stray quote can pair up with another far below, and swallow the rows between them.
+        if not given.quotes and any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
+            if name in ("tab", "none") or any(re.search(rf"\n[^\n(]*\w \.{delimiter}", cell) for cell in cells):
+                raise UserError(f"{path}:{number}: a quoted cell seems to hold whole rows; pass --quotes csv or literal")
+        cells[:] = cells[:width] + [""] * (width - len(cells))
+    return Table(path, "one column" if name == "none" else f"{name}-separated", header, rows, len(lines))
+
+
+def tsv(rows: Iterable[Sequence[object]]) -> str:
+    out = io.StringIO()
+    csv.writer(out, delimiter="\t", lineterminator="\n").writerows(rows)
+    return out.getvalue()

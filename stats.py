@@ -1,0 +1,50 @@
+"""The statistics that the tables use. Every interval is a 95% one."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+Z = 1.959964
+RESAMPLES = 1000
+
+
+def wilson(correct: int, total: int) -> tuple[float, float]:
+    """An interval for a proportion that stays sound at 0 and at 1."""
+    centre = (correct + Z**2 / 2) / (total + Z**2)
+    half = Z * math.sqrt(correct * (total - correct) / total + Z**2 / 4) / (total + Z**2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float]:
+    """The mean, and half the width of its interval by the normal approximation."""
+    spread = float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+    return float(np.mean(values)), Z * spread / math.sqrt(len(values))
+
+
+def paired_test(differences: Sequence[float], flips: int = 9999) -> float:
+    """The two-sided p-value that paired differences centre on 0, by flipping their signs at random."""
+    signs = np.random.default_rng(0).choice((-1.0, 1.0), (flips, len(differences)))
+    as_large = np.abs(signs @ np.asarray(differences)) >= abs(sum(differences)) - 1e-9
+    return (int(as_large.sum()) + 1) / (flips + 1)
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Tied values share the mean of their ranks."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[which]
+
+
+def spearman(x: Sequence[float], y: Sequence[float]) -> dict[str, float | None]:
+    """Rank correlation with a bootstrap interval. It is None where either side does not vary."""
+
+    def rho(a: np.ndarray, b: np.ndarray) -> float:
+        return float(np.corrcoef(ranks(a), ranks(b))[0, 1]) if np.ptp(a) and np.ptp(b) else math.nan
+
+    a, b = np.asarray(x, float), np.asarray(y, float)
+    if len(a) < 3 or math.isnan(rho(a, b)):
+        return {"n": len(a), "rho": None, "low": None, "high": None}
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(a), size=len(a)) for _ in range(RESAMPLES))
+    low, high = np.nanpercentile([rho(a[draw], b[draw]) for draw in draws], (2.5, 97.5))
+    return {"n": len(a), "rho": rho(a, b), "low": float(low), "high": float(high)}

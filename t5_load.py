@@ -1,0 +1,202 @@
+"""From a hub name or a folder to a model and its tokenizer, and back, in the layout that `transformers` uses."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from tokenizers import BertWordPieceTokenizer, Tokenizer, models, pre_tokenizers, processors
+from torch import Tensor
+
+from cli import UserError, atomic, read_json, write_json, write_text
+from model import T5, Bert, BertConfig, Model, T5Config, Tagger
+
+T5_NAMES = {size: f"google-t5/t5-{size}" for size in ("small", "base", "large")}
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+TINY = T5Config(d_model=300, d_kv=75, d_ff=512, num_layers=2, num_decoder_layers=2, num_heads=4)
+SENTINELS = [f"<extra_id_{i}>" for i in range(100)]  # T5's spare tokens
+
+# Our parameter names to the hub's; every rule that fits is applied, in order.
+T5_RENAMES = [
+    (r"^embedding", "shared"),
+    (r"^head", "lm_head"),
+    (r"\.position", ".block.0.layer.0.SelfAttention.relative_attention_bias"),
+    (r"\.norm", ".final_layer_norm"),
+    (r"\.attention_norm", ".layer.0.layer_norm"),
+    (r"\.attention\.", ".layer.0.SelfAttention."),
+    (r"\.cross_norm", ".layer.1.layer_norm"),
+    (r"\.cross\.", ".layer.1.EncDecAttention."),
+    (r"^(encoder.*)\.feed_forward", r"\1.layer.1.feed_forward"),
+    (r"^(decoder.*)\.feed_forward", r"\1.layer.2.feed_forward"),
+    (r"feed_forward_norm", "layer_norm"),
+    (r"feed_forward\.gate", "DenseReluDense.wi_0"),
+    (r"feed_forward\.up", "DenseReluDense.wi"),  # wi_1 where there is a gate
+    (r"feed_forward\.down", "DenseReluDense.wo"),
+    (r"\.blocks", ".block"),
+]
+BERT_RENAMES = [
+    (r"^embedding\.", "bert.embeddings.word_embeddings."),
+    (r"^position", "bert.embeddings.position_embeddings"),
+    (r"^segment", "bert.embeddings.token_type_embeddings"),
+    (r"^embedding_norm", "bert.embeddings.LayerNorm"),
+    (r"^blocks", "bert.encoder.layer"),
+    (r"attention\.q\.", "attention.self.query."),
+    (r"attention\.k\.", "attention.self.key."),
+    (r"attention\.v\.", "attention.self.value."),
+    (r"attention\.o\.", "attention.output.dense."),
+    (r"attention_norm", "attention.output.LayerNorm"),
+    (r"\.up", ".intermediate.dense"),
+    (r"\.down", ".output.dense"),
+    (r"feed_forward_norm", "output.LayerNorm"),
+    (r"^transform\.", "cls.predictions.transform.dense."),
+    (r"^transform_norm", "cls.predictions.transform.LayerNorm"),
+    (r"^head_bias", "cls.predictions.bias"),
+]
+# Copies of tied weights, and parts that no forward pass reads. Any other stray tensor is an error.
+UNUSED = re.compile(
+    r"embed_tokens|lm_head|EncDecAttention\.relative_attention_bias"
+    r"|pooler|seq_relationship|position_ids|predictions\.decoder"
+)
+M = TypeVar("M", bound=Model)
+
+
+def hub_name(name: str, config: T5Config | BertConfig) -> str:
+    for pattern, replacement in BERT_RENAMES if isinstance(config, BertConfig) else T5_RENAMES:
+        name = re.sub(pattern, replacement, name)
+    gated = isinstance(config, T5Config) and config.feed_forward_proj == "gated-gelu"
+    return name.replace(".wi.", ".wi_1.") if gated else name
+
+
+def fetch(source: str, *filenames: str) -> Path:
+    """The first of `filenames` that the folder or hub repository `source` has."""
+    wanted = " or ".join(filenames)
+    if Path(source).is_dir():
+        for filename in filenames:
+            if (Path(source) / filename).is_file():
+                return Path(source) / filename
+        raise UserError(f"{source} has no {wanted}")
+    import huggingface_hub as hub
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its retries would bury our one line
+    try:
+        cached = [hub.try_to_load_from_cache(source, filename) for filename in filenames]
+    except ValueError as error:
+        raise UserError(f"{source} is neither a folder nor a model name") from error
+    if found := [path for path in cached if isinstance(path, str)]:
+        return Path(found[0])
+    if hub.constants.HF_HUB_OFFLINE:
+        raise UserError(f"{wanted} of {source} is not in the cache, and HF_HUB_OFFLINE is set")
+    for filename in filenames:
+        try:
+            return Path(hub.hf_hub_download(source, filename, etag_timeout=10))
+        except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
+            cause = type(error.__cause__ or error).__name__
+    raise UserError(f"cannot get {wanted} of {source}: no such folder or model, or no network ({cause})")
+
+
+def read_config(source: str, model_type: str) -> dict[str, Any]:
+    """The fields of config.json that our config has, checked."""
+    raw = read_json(fetch(source, "config.json"))
+    if raw.get("model_type") != model_type:
+        raise UserError(f"{source} is not a {model_type.upper()} model: its type is {raw.get('model_type')!r}")
+    for key, known in ("feed_forward_proj", ("relu", "gated-gelu")), ("hidden_act", ("gelu",)):
+        if raw.get(key, known[0]) not in known:
+            raise UserError(f"{source}: {key} is {raw[key]!r}; only {' and '.join(known)} can be loaded")
+    raw["num_decoder_layers"] = raw.get("num_decoder_layers") or raw.get("num_layers")
+    raw.setdefault("scale_decoder_outputs", raw.get("tie_word_embeddings", True))
+    defaults = dataclasses.asdict(T5Config() if model_type == "t5" else BertConfig())
+    fields = {key: raw[key] for key in defaults if raw.get(key) is not None}
+    for key, value in fields.items():
+        if not isinstance(value, type(defaults[key]) | int) or (not isinstance(value, str) and value < 0):
+            raise UserError(f"{source}: config.json has {key} = {value!r}")
+    return fields
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise UserError(f"{path} is corrupt: {error}") from error
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
+    with atomic(path) as scratch:
+        try:
+            save_file(tensors, scratch, {"format": "pt", **metadata})
+            scratch.chmod(path.parent.stat().st_mode & 0o666)  # safetensors would let only the owner read it
+        except SafetensorError as error:  # how a full disk arrives
+            raise OSError(str(error)) from error
+
+
+def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
+    """Give a model built on the meta device its weights."""
+    state = {}
+    for name, slot in model.state_dict().items():
+        key = hub_name(name, model.config)
+        tensor = tensors.pop(key, None)
+        if tensor is None or tensor.shape != slot.shape:
+            raise UserError(f"{source}: the weights do not fit config.json: no {key} of shape {tuple(slot.shape)}")
+        state[name] = tensor.to(torch.float32, copy=True)  # the file is memory-mapped: own the weights
+    if strays := [key for key in tensors if not UNUSED.search(key)]:
+        raise UserError(f"{source}: the weights do not fit config.json: {strays[0]} has no place in the model")
+    model.load_state_dict(state, assign=True)
+    return model.eval()
+
+
+def load_t5(source: str, **changes: Any) -> T5 | Tagger:
+    """`changes` override config.json. With num_tags, a whole T5 gives its encoder to a new Tagger."""
+    fields = read_config(source, "t5")
+    tensors = read_tensors(fetch(source, "model.safetensors"))
+    head = tensors.get("lm_head.weight")
+    fields["tie_word_embeddings"] = head is None or torch.equal(head, tensors.get("shared.weight", head))
+    config = T5Config(**fields | changes)
+    if changes.get("num_tags"):
+        tensors = {key: tensor for key, tensor in tensors.items() if not key.startswith("decoder.")}
+        tensors |= torch.nn.Linear(config.d_model, config.num_tags).state_dict(prefix="classifier.")
+    with torch.device("meta"):
+        model = Tagger(config) if config.num_tags else T5(config)
+    return fill(model, tensors, source)
+
+
+def load_bert(source: str) -> Bert:
+    with torch.device("meta"):
+        model = Bert(BertConfig(**read_config(source, "bert")))
+    tensors = read_tensors(fetch(source, "model.safetensors"))
+    modern = {key.replace(".gamma", ".weight").replace(".beta", ".bias"): value for key, value in tensors.items()}
+    return fill(model, modern, source)
+
+
+def load_tokenizer(source: str) -> Tokenizer:
+    path = fetch(source, "tokenizer.json", "vocab.txt")
+    try:
+        text = BertWordPieceTokenizer(str(path)).to_str() if path.name == "vocab.txt" else path.read_text("utf-8")
+        tokenizer = Tokenizer.from_str(text)
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(f"{path} is not a valid tokenizer: {error}") from error
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def word_tokenizer(texts: Iterable[str]) -> Tokenizer:
+    """One token a word, with T5's special tokens, for a model that has no pretrained vocabulary."""
+    special = ["<pad>", "</s>", "<unk>", *SENTINELS]
+    words = sorted({word for text in texts for word in text.split()} - set(special))
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(special + words)}, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
+    return tokenizer
+
+
+def save(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
+    config = dataclasses.asdict(model.config) | {"model_type": "bert", "pad_token_id": 0}
+    if not isinstance(model, Bert):
+        config |= {"model_type": "t5", "eos_token_id": 1, "decoder_start_token_id": 0}
+    write_json(folder / "config.json", config)
+    write_text(folder / "tokenizer.json", tokenizer.to_str())
+    write_tensors(folder / "model.safetensors", {hub_name(k, model.config): v for k, v in model.state_dict().items()})

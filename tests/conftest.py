@@ -1,0 +1,107 @@
+"""Small models and data of our own making, and the gates for tests that need the real ones."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from tokenizers import BertWordPieceTokenizer, Tokenizer
+
+import data
+import grammar
+import t5_load
+import train_mlm
+import train_seq2seq
+from cli import UserError
+from model import Bert, BertConfig
+from reader import tsv
+
+ROOT = Path(__file__).parent.parent
+torch.set_num_threads(1)  # the models here are too small to gain from more
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def absent(reason):
+    """Skip, except where everything is meant to be present."""
+    (pytest.fail if os.environ.get("NANOCOGS_NO_SKIP") else pytest.skip)(reason)
+
+
+def real(name):
+    if not (Path(os.environ.get("NANOCOGS_DATA", "/nowhere")) / name).is_dir():
+        absent(f"NANOCOGS_DATA does not name a folder that holds {name}")
+    return data.find(name, name)
+
+
+def outside_check(name):
+    path = Path(os.environ.get("NANOCOGS_CHECKS", "/nowhere")) / name
+    if not path.is_file():
+        absent(f"NANOCOGS_CHECKS does not name a folder that holds {name}")
+    return path
+
+
+def hub(name):
+    try:
+        t5_load.fetch(name, "config.json")
+        t5_load.fetch(name, "model.safetensors")
+    except UserError as error:
+        absent(str(error))
+    return name
+
+
+def args(*values):
+    return [str(value) for value in values]
+
+
+@pytest.fixture
+def fails(capsys):
+    """Run a script's main, which must end in one line of error; return that line."""
+
+    def run(main, *argv):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(args(*argv))
+        out, err = capsys.readouterr()
+        assert stop.value.code == 1 and out == "" and err.count("error: ") == 1
+        assert err.splitlines()[-1].startswith("error: ")
+        return err.splitlines()[-1]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory):
+    """A data folder with a part of the builtin corpus."""
+    folder, corpus = tmp_path_factory.mktemp("small"), grammar.corpus()
+    parts = {"train": corpus["train"][-600:], "dev": corpus["dev"][:24], "test": corpus["test"][:24]}
+    for split, rows in (parts | {"gen": corpus["gen"][::17]}).items():
+        (folder / f"{split}.tsv").write_text(tsv(rows))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tagger_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "tagger"
+    flags = "--size tiny --head tagger --data builtin --max-steps 300 --lr 1e-3 --out"
+    train_seq2seq.main(args(*flags.split(), folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_bert(tmp_path_factory):
+    """A folder like the hub's BERT-tiny, in which `ladder` is two word pieces."""
+    folder = tmp_path_factory.mktemp("bert")
+    words = {word.lower() for rows in grammar.corpus().values() for row in rows for word in row[0].split()}
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "lad", "##der", "zebra", *sorted(words - {"ladder"})]
+    tokenizer = Tokenizer.from_str(BertWordPieceTokenizer({token: i for i, token in enumerate(tokens)}).to_str())
+    torch.manual_seed(0)
+    config = BertConfig(len(tokens), hidden_size=32, intermediate_size=64, max_position_embeddings=128)
+    t5_load.save(folder, Bert(config), tokenizer)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def mlm_run(tmp_path_factory, small_bert):
+    folder = tmp_path_factory.mktemp("runs") / "mlm"
+    flags = "--recipe converged --data builtin --epochs 3 --lr 5e-3 --per-cell 12 --model"
+    train_mlm.main(args(*flags.split(), small_bert, "--out", folder))
+    return folder

@@ -1,0 +1,138 @@
+"""Our BERT and T5 against those of `transformers`."""
+
+import pytest
+import torch
+from conftest import hub
+
+import t5_load
+from decode import greedy
+from model import EOS, T5, Bert, BertConfig, Dropout, T5Config
+from training import IGNORE, Example, collate, pad
+
+transformers = pytest.importorskip("transformers")
+CPU = torch.device("cpu")
+SMALL = dict(vocab_size=50, d_model=24, d_kv=5, d_ff=40, num_layers=2, num_decoder_layers=3, num_heads=3)
+SENTENCES = ["translate English to German: The owl sleeps.", "translate English to French: Two tired pilots sing a song."]
+
+
+def random_rows(*lengths):
+    return [torch.randint(2, 50, (n,)).tolist() for n in lengths]
+
+
+def assert_same_gradients(ours, theirs):
+    reference = dict(theirs.named_parameters())
+    for name, parameter in ours.named_parameters():
+        expected = reference[t5_load.hub_name(name, ours.config)].grad
+        torch.testing.assert_close(parameter.grad, expected, atol=2e-5, rtol=1e-3, msg=name)
+
+
+@pytest.mark.parametrize("training", [False, True])  # attention takes another path in each
+@pytest.mark.parametrize("tied,kind", [(True, "relu"), (False, "gated-gelu")])
+def test_t5_logits_and_gradients(tmp_path, tied, kind, training):
+    torch.manual_seed(0)
+    config = T5Config(**SMALL, dropout_rate=0, feed_forward_proj=kind, tie_word_embeddings=tied, scale_decoder_outputs=tied)
+    t5_load.save(tmp_path, T5(config), t5_load.word_tokenizer([]))
+    ours, theirs = t5_load.load_t5(str(tmp_path)), transformers.T5ForConditionalGeneration.from_pretrained(tmp_path)
+    assert ours.config == config
+    sources, targets = random_rows(150, 7, 30), random_rows(9, 160, 2)
+    source, labels = pad(sources), pad(targets, IGNORE)
+    expected = theirs(input_ids=source, attention_mask=source != 0, labels=labels)
+    expected.loss.backward()
+    loss = ours.train(training)(collate(list(map(Example, sources, targets)), CPU)) / sum(map(len, targets))
+    loss.backward()
+    logits = ours.logits(ours.decode(pad([[0, *row[:-1]] for row in targets]), ours.read(source)))
+    torch.testing.assert_close(logits[labels != IGNORE], expected.logits[labels != IGNORE], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(loss, expected.loss)
+    assert_same_gradients(ours, theirs)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_bert_logits_and_gradients(tmp_path, training):
+    torch.manual_seed(0)
+    sizes = dict(hidden_size=24, num_hidden_layers=2, num_attention_heads=3, intermediate_size=40)
+    config = transformers.BertConfig(vocab_size=50, **sizes, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    theirs = transformers.BertForMaskedLM(config)
+    for parameter in theirs.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)  # fresh biases and norms are all alike
+    theirs.save_pretrained(tmp_path)
+    ours, sources = t5_load.load_bert(str(tmp_path)).train(training), random_rows(150, 7)
+    targets = [[token if i % 3 == 0 else IGNORE for i, token in enumerate(row)] for row in random_rows(150, 7)]
+    source, batch = pad(sources), collate(list(map(Example, sources, targets)), CPU)
+    expected = theirs(input_ids=source, attention_mask=source != 0, labels=pad(targets, IGNORE))
+    expected.loss.backward()
+    (ours(batch) / len(batch.scored)).backward()
+    torch.testing.assert_close(ours.logits(ours.encode(source))[source != 0], expected.logits[source != 0])
+    assert_same_gradients(ours, theirs)
+
+
+def test_dropout_stands_where_the_reference_has_it(tmp_path, monkeypatch):
+    """With dropout replaced on both sides by one function that is not linear, each place leaves its mark."""
+    torch.manual_seed(0)
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p=0.5, training=True, inplace=False: x + x.tanh() * p)
+    monkeypatch.setattr(Dropout, "forward", lambda self, x: x + x.tanh() * self.p)
+    bert = Bert(BertConfig(50, hidden_size=24, hidden_dropout_prob=0.3))
+    for ours, reference in (T5(T5Config(**SMALL)), "T5ForConditionalGeneration"), (bert, "BertForMaskedLM"):
+        t5_load.save(tmp_path, ours, t5_load.word_tokenizer([]))
+        theirs = getattr(transformers, reference).from_pretrained(tmp_path, attn_implementation="eager").train()
+        source, target = random_rows(9, 9)
+        expected = theirs(input_ids=pad([source]), labels=pad([target])).loss
+        torch.testing.assert_close(ours.train()(collate([Example(source, target)], CPU)) / 9, expected, atol=2e-6, rtol=0)
+
+
+def test_dropout_rate_scale_and_seed():
+    layer, ones = Dropout(0.1), torch.ones(999, 1001)
+    torch.manual_seed(1)
+    first, second = layer(ones), layer(ones)
+    torch.manual_seed(1)
+    assert torch.equal(layer(ones), first) and not torch.equal(first, second)
+    assert (first == 0).float().mean().item() == pytest.approx(0.1, abs=2e-3)
+    assert first.max().item() == pytest.approx(1 / 0.9)
+    assert torch.equal(layer.eval()(ones), ones)
+
+
+def test_random_weights_have_the_reference_spread():
+    torch.manual_seed(0)
+    sizes = dict(vocab_size=500, d_model=128, d_kv=16, d_ff=256, num_layers=1, num_decoder_layers=1, num_heads=16)
+    ours = T5(T5Config(**sizes))
+    theirs = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes)).state_dict()
+    for name, value in ours.state_dict().items():
+        assert value.std().item() == pytest.approx(theirs[t5_load.hub_name(name, ours.config)].std().item(), rel=0.15), name
+    bert = Bert(BertConfig())
+    assert sum(p.numel() for p in bert.parameters()) == 4_416_698
+    assert bert(collate([Example(*random_rows(50, 50))], CPU)).item() / 50 == pytest.approx(10.33, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    "name,parameters",
+    [
+        ("google-t5/t5-small", 60_506_624),
+        pytest.param("google/flan-t5-small", 76_961_152, marks=pytest.mark.slow),
+        pytest.param("google-t5/t5-base", 222_903_552, marks=pytest.mark.slow),
+        pytest.param("google-t5/t5-large", 737_668_096, marks=pytest.mark.slow),
+    ],
+)
+@torch.no_grad()
+def test_pretrained_t5(name, parameters):
+    ours, tokenizer = t5_load.load_t5(hub(name)), t5_load.load_tokenizer(name)
+    theirs = transformers.T5ForConditionalGeneration.from_pretrained(t5_load.fetch(name, "config.json").parent)
+    assert sum(p.numel() for p in ours.parameters()) == parameters
+    sources = [tokenizer.encode(sentence).ids for sentence in SENTENCES]
+    source = pad(sources)
+    generated = theirs.generate(input_ids=source, attention_mask=source != 0, max_new_tokens=30, do_sample=False)
+    outputs = greedy(ours, sources, [30, 30])
+    assert all(len(output) > 3 and output[-1] == EOS for output in outputs)
+    assert pad(outputs).tolist() == generated[:, 1:].tolist()
+    expected = theirs(input_ids=source, attention_mask=source != 0, decoder_input_ids=generated).logits
+    torch.testing.assert_close(ours.logits(ours.decode(generated, ours.read(source))), expected, atol=1e-3, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_pretrained_bert():
+    name = hub(t5_load.BERT_TINY)
+    ours, tokenizer = t5_load.load_bert(name), t5_load.load_tokenizer(name)
+    texts = ["The Owl [MASK] a drum.", "A hedgehog's [MASK] was teleported beside the café ."]
+    encoded = transformers.AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
+    source = pad([tokenizer.encode(text).ids for text in texts])
+    assert torch.equal(source, encoded.input_ids)
+    expected = transformers.BertForMaskedLM.from_pretrained(name)(**encoded).logits
+    torch.testing.assert_close(ours.logits(ours.encode(source))[source != 0], expected[source != 0], atol=1e-4, rtol=1e-4)
