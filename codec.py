@@ -59,7 +59,12 @@ class Codec:
     def interleave(self, sentence: str, tags: Sequence[str]) -> list[str]:
         """The frames target of a decoder: the sentence again, with a tag after each word that is a node."""
         sentinels = self.sentinels()
-        return [piece for word, tag in zip(words(sentence), tags, strict=True) for piece in (word, sentinels.get(tag)) if piece]
+        return [
+            piece
+            for word, tag in zip(words(sentence), tags, strict=True)
+            for piece in (word, sentinels.get(tag))
+            if piece
+        ]
 
     def separate(self, ids: Sequence[int]) -> tuple[list[str], list[str]]:
         """The words and tags in what a frames decoder wrote."""

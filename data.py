@@ -114,7 +114,9 @@ def find(name: str | None, default: str, given: Format = AUTO) -> Dataset:
         return Dataset(name, {}, None)
     if name not in CHECKSUMS:
         if not (files := split_files(Path(name))):
-            raise UserError(f"{name} is neither a folder with train.tsv, dev.tsv... nor builtin, {', '.join(CHECKSUMS)}")
+            raise UserError(
+                f"{name} is neither a folder with train.tsv, dev.tsv... nor builtin, {', '.join(CHECKSUMS)}"
+            )
         test = blob_id(read_bytes(files["test"])) if "test" in files else None
         benchmark = next((known for known, sums in CHECKSUMS.items() if test in sums), None)
         return Dataset(str(Path(name).resolve()), files, benchmark, given)
@@ -157,7 +159,9 @@ def read_rows(path: Path, given: Format = AUTO) -> list[Row]:
     width = len(table.rows[0][1])
     if None in places[:2]:
         if width > 3:
-            raise UserError(f"{path}: cannot tell which of its {width} columns to read; head them sentence, lf, category")
+            raise UserError(
+                f"{path}: cannot tell which of its {width} columns to read; head them sentence, lf, category"
+            )
         places = [i if i < width else None for i in range(3)]
     rows = []
     for number, cells in table.rows:

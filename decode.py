@@ -32,7 +32,9 @@ class Output(NamedTuple):
 
 
 @torch.inference_mode()
-def greedy(model: T5, sources: Sequence[Sequence[int]], limits: list[int], choose: Choose | None = None) -> list[list[int]]:
+def greedy(
+    model: T5, sources: Sequence[Sequence[int]], limits: list[int], choose: Choose | None = None
+) -> list[list[int]]:
     """Each row's tokens, up to EOS or its limit. A finished row leaves the batch."""
     c, device = model.config, model.embedding.weight.device
     memory = model.read(pad(sources).to(device))
@@ -106,7 +108,9 @@ class Parser:
         with devices.autocast(self.device):
             if isinstance(self.model, Tagger):
                 logits = self.model.logits(self.model.encode(pad(sources).to(self.device))).float().cpu()
-                scores = [row[self.codec.starts(s)].log_softmax(-1).tolist() for row, s in zip(logits, sentences, strict=True)]
+                scores = [
+                    row[self.codec.starts(s)].log_softmax(-1).tolist() for row, s in zip(logits, sentences, strict=True)
+                ]
                 return [self.from_scores(*pair) for pair in zip(sentences, scores, strict=True)]
             if self.constrain:
                 return self.copy_and_tag(self.model, sentences, sources)
@@ -123,7 +127,9 @@ class Parser:
     def from_tokens(self, tokens: list[int]) -> Output:
         hit_limit = tokens[-1] != EOS
         tokens = tokens if hit_limit else tokens[:-1]
-        return Output(self.frames.decode(*self.codec.separate(tokens)) if self.frames else self.codec.text(tokens), hit_limit)
+        return Output(
+            self.frames.decode(*self.codec.separate(tokens)) if self.frames else self.codec.text(tokens), hit_limit
+        )
 
     def copy_and_tag(self, model: T5, sentences: Sequence[str], sources: Sequence[Sequence[int]]) -> list[Output]:
         """The frames decoder under constraint: it must copy the sentence's words in order, and chooses only tags."""

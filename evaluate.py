@@ -1,9 +1,9 @@
 """Score a trained run, or anyone's file of predictions, and say why each miss is a miss.
 
-    python evaluate.py --split gen                        the newest finished parser under runs/
-    python evaluate.py --run DIR --split test --limit 300
-    python evaluate.py --predictions FILE                 needs no model
-    python evaluate.py --sentence "The cat on a mat slept."
+python evaluate.py --split gen                        the newest finished parser under runs/
+python evaluate.py --run DIR --split test --limit 300
+python evaluate.py --predictions FILE                 needs no model
+python evaluate.py --sentence "The cat on a mat slept."
 """
 
 import argparse
@@ -51,7 +51,11 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     args = flags.parse_args(argv)
     if args.predictions and args.sentence is not None:
         raise UserError("--sentence needs a run, not --predictions")
-    if args.verdicts and args.verdicts.exists() and not args.verdicts.read_bytes().startswith(scoring.verdicts_tsv([]).encode()):
+    if (
+        args.verdicts
+        and args.verdicts.exists()
+        and not args.verdicts.read_bytes().startswith(scoring.verdicts_tsv([]).encode())
+    ):
         raise UserError(f"--verdicts would overwrite {args.verdicts}, which is not a file of verdicts")
     return args
 
@@ -141,7 +145,9 @@ def score_run(parser: "Parser", args: argparse.Namespace) -> tuple[list[Verdict]
         tagged = [frames.encode(verdict.row) for verdict in verdicts if verdict.cause]
         about["inexpressible"] = sum(tags is None or not set(tags) <= set(frames.tags) for tags in tagged)
         if about["inexpressible"]:
-            about["caveat"] += f" This run's frames cannot express {about['inexpressible']:,} gold LFs: they are misses."
+            about["caveat"] += (
+                f" This run's frames cannot express {about['inexpressible']:,} gold LFs: they are misses."
+            )
     return verdicts, about
 
 

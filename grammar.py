@@ -86,17 +86,17 @@ class Sentence:
         self.words.append(word)
         return len(self.words) - 1
 
-    def noun_phrase(self, noun: str, pps: int = 0) -> int:
-        """`noun`, and a chain of `pps` prepositional phrases, each of which modifies the noun before it."""
+    def noun_phrase(self, noun: str, pps: int = 0, last: str | None = None) -> int:
+        """`noun`, then `pps` prepositional phrases that each modify the noun before. `last` is the last preposition."""
         article = None if noun[0].isupper() else self.rng.choice(("a", "the"))
         if article:
             self.say(article)  # never "an", as in COGS
         node = self.say(noun)
         self.nouns.append((f"* {noun}" if article == "the" else noun, node))
         if pps:
-            preposition = self.rng.choice(list(self.lexicon.places))
+            preposition = last if last and pps == 1 else self.rng.choice(list(self.lexicon.places))
             self.say(preposition)
-            place = self.noun_phrase(self.rng.choice(self.lexicon.places[preposition]), pps - 1)
+            place = self.noun_phrase(self.rng.choice(self.lexicon.places[preposition]), pps - 1, last)
             self.facts.append((f"nmod . {preposition}", (node, place)))
         return node
 

@@ -237,11 +237,15 @@ class T5Stack(nn.Module):
     def __init__(self, c: T5Config, decoder: bool) -> None:
         super().__init__()
         self.position = RelativeBias(c, causal=decoder)
-        self.blocks = nn.ModuleList(T5Block(c, decoder) for _ in range(c.num_decoder_layers if decoder else c.num_layers))
+        self.blocks = nn.ModuleList(
+            T5Block(c, decoder) for _ in range(c.num_decoder_layers if decoder else c.num_layers)
+        )
         self.norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
         self.dropout = Dropout(c.dropout_rate)
 
-    def forward(self, x: Tensor, bias: Tensor, memory: list[Memory] | None = None, cache: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, bias: Tensor, memory: list[Memory] | None = None, cache: Tensor | None = None
+    ) -> Tensor:
         x = self.dropout(x)
         for i, block in enumerate(self.blocks):
             x = block(x, bias, None if memory is None else memory[i], None if cache is None else cache[i])

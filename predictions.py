@@ -39,7 +39,9 @@ def read(path: Path, given: Format, named: str | None) -> Predictions:
         columns = guess(table)
     if "prediction" not in columns:
         found = f" among {', '.join(table.header)}" if table.header and not named else ""
-        raise UserError(f"{path}: cannot tell which column holds the predictions{found}; name all {width} with --columns")
+        raise UserError(
+            f"{path}: cannot tell which column holds the predictions{found}; name all {width} with --columns"
+        )
     layout = ", ".join(next((name for name in columns if columns[name] == i), "skip") for i in range(width))
     notice(f"{path}: {table.kind}, {'with' if table.header else 'no'} header; columns read as {layout}")
     return Predictions(table, columns)

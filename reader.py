@@ -140,7 +140,9 @@ def split(path: Path, lines: Sequence[str], delimiter: str, quoted: bool) -> Ite
                 yield number, cells
             number = rows.line_num + 1
     except csv.Error as error:
-        raise UserError(f'{path}:{number}: broken quotes ({error}); if " is plain text, pass --quotes literal') from error
+        raise UserError(
+            f'{path}:{number}: broken quotes ({error}); if " is plain text, pass --quotes literal'
+        ) from error
 
 
 def find_header(rows: Sequence[Line], names: Collection[str]) -> int | None:
@@ -223,7 +225,9 @@ def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NA
         # A stray quote can pair up with another far below, and swallow the rows between them.
         if not given.quotes and any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
             if name in ("tab", "none") or any(re.search(rf"\n[^\n(]*\w \.{delimiter}", cell) for cell in cells):
-                raise UserError(f"{path}:{number}: a quoted cell seems to hold whole rows; pass --quotes csv or literal")
+                raise UserError(
+                    f"{path}:{number}: a quoted cell seems to hold whole rows; pass --quotes csv or literal"
+                )
         cells[:] = cells[:width] + [""] * (width - len(cells))
     return Table(path, "one column" if name == "none" else f"{name}-separated", header, rows, len(lines))
 

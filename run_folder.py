@@ -37,7 +37,8 @@ def check(record: Record, path: Path) -> Record:
 
 def read(folder: Path) -> Record:
     if not (folder / "run.json").is_file():
-        raise UserError(f"{folder} is not a run folder: it has no run.json")
+        inside = ", ".join(sorted(path.parent.name for path in folder.glob("*/run.json")))
+        raise UserError(f"{folder} is not a run folder: it has no run.json{inside and '; the runs in it are '}{inside}")
     return check(read_json(folder / "run.json"), folder / "run.json")
 
 
@@ -95,7 +96,9 @@ def claim(folder: Path, kind: str, flags: Record, data: Record, resume: bool, ov
     if exists and resume:
         record = read(folder)
         was, now = _identity(record["kind"], record["flags"], record["data"]), _identity(kind, flags, data)
-        if changed := [f"{key} was {was.get(key)}, is {now.get(key)}" for key in was | now if was.get(key) != now.get(key)]:
+        if changed := [
+            f"{key} was {was.get(key)}, is {now.get(key)}" for key in was | now if was.get(key) != now.get(key)
+        ]:
             raise UserError(f"cannot resume {folder}: {changed[0] if was['kind'] != kind else '; '.join(changed)}")
         if record["finished"]:
             (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -120,7 +123,8 @@ def _identity(kind: str, flags: Record, data: Record) -> Record:
 
 def summary(folder: Path) -> Record:
     """A run's record with its learning curve and all that was measured on it: no weights, no data rows."""
-    record = read(folder) | {"name": folder.resolve().name}
+    record = {key: value for key, value in read(folder).items() if key != "vocabulary"}
+    record["name"] = folder.resolve().name
     log = folder / "metrics.jsonl"
     lines = log.read_text().split("\n")[:-1] if log.exists() else []
     record["curve"] = [row for row in map(json.loads, lines) if "dev_loss" in row]

@@ -27,7 +27,9 @@ class Verdict(NamedTuple):
     cause: str  # of a miss
 
 
-def judge(row: Row, prediction: str, metric: str = "semantic", ignore_case: bool = False, hit_limit: bool = False) -> Verdict:
+def judge(
+    row: Row, prediction: str, metric: str = "semantic", ignore_case: bool = False, hit_limit: bool = False
+) -> Verdict:
     same = exact_match(row.lf, prediction, ignore_case)
     if string_match(row.lf, prediction, ignore_case) if metric == "string" else same:
         return Verdict(row, prediction, 1.0, "")
@@ -102,7 +104,9 @@ def tables(result: Result) -> list[Table]:
         made.append(Table("Misses by main cause", ["category", *causes], rows))
     cp, pp = result["depths"]["cp"], result["depths"]["pp"]
     if depths := sorted(cp | pp, key=int):
-        rows = [[d, *(cell for by in (cp, pp) for cell in (figures(by[d])[:2] if d in by else ["", ""]))] for d in depths]
+        rows = [
+            [d, *(cell for by in (cp, pp) for cell in (figures(by[d])[:2] if d in by else ["", ""]))] for d in depths
+        ]
         made.append(Table("By recursion depth, over all rows", ["depth", "CP correct", "%", "PP correct", "%"], rows))
     return made
 

@@ -195,6 +195,8 @@ def word_tokenizer(texts: Iterable[str]) -> Tokenizer:
 
 def save(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
     config = dataclasses.asdict(model.config) | {"model_type": "bert", "pad_token_id": 0}
+    if isinstance(model, T5):
+        config["architectures"] = ["T5ForConditionalGeneration"]
     if not isinstance(model, Bert):
         config |= {"model_type": "t5", "eos_token_id": 1, "decoder_start_token_id": 0}
     write_json(folder / "config.json", config)

@@ -29,7 +29,9 @@ class Table:
     left: int = 1  # so many columns are labels; the rest are figures, and align right
 
     def cells(self, escape: Callable[[str], str]) -> list[list[str]]:
-        return [[escape(cell) for cell in row] + [""] * (len(self.header) - len(row)) for row in [self.header, *self.rows]]
+        return [
+            [escape(cell) for cell in row] + [""] * (len(self.header) - len(row)) for row in [self.header, *self.rows]
+        ]
 
     def text(self) -> str:
         cells = self.cells(printable)
@@ -51,7 +53,14 @@ class Table:
         header, *rows = (" & ".join(row) + r" \\" for row in self.cells(latex_text))
         columns = "l" * self.left + "r" * (len(self.header) - self.left)
         caption = latex_text(f"{self.title}. {self.note}".strip())
-        lines = [r"\begin{table}", r"\centering\small", rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline"]
+        lines = [
+            r"\begin{table}",
+            r"\centering\small",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\hline",
+            header,
+            r"\hline",
+        ]
         return "\n".join([*lines, *rows, r"\hline", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""])
 
     def html(self) -> str:

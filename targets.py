@@ -190,7 +190,9 @@ class Frames:
                 kind = "event" if roles else "noun" if "(" in row.lf else "name"
                 fits = (t for t in common if read_tag(t)[0] == kind and [e[0] for e in read_tag(t)[1]] == roles)
                 tag = next(fits, " ".join([kind, *(f"{role}:h+0" for role in roles)]))
-                primitives.setdefault(tag, re.sub(rf"(?<!\w){re.escape(frames.lemma(row.sentence))}(?!\w)", WORD, row.lf))
+                primitives.setdefault(
+                    tag, re.sub(rf"(?<!\w){re.escape(frames.lemma(row.sentence))}(?!\w)", WORD, row.lf)
+                )
         frames = replace(frames, tags=sorted({NO_NODE, *common, *primitives}), primitives=primitives)
         obey = [frames.obeys(sentence, tags) for (sentence, _), tags in zip(graphs, tagged, strict=True) if tags]
         tagged = [tags or frames.encode(row) for row, tags in zip(rows, tagged, strict=True)]

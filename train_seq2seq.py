@@ -10,8 +10,7 @@ Each target and head has its own defaults for the flags of the recipe: see docs/
 import argparse
 import random
 from array import array
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -80,11 +79,15 @@ def default_folder(args: argparse.Namespace, dataset: data.Dataset) -> Path:
     return Path("runs") / "-".join([*parts, Path(dataset.name).name, f"seed{args.seed}"])
 
 
-def make_examples(rows: list[Row], tagged: Sequence[list[str] | None], codec: Codec, args: argparse.Namespace) -> list[Example]:
+def make_examples(
+    rows: list[Row], tagged: Sequence[list[str] | None], codec: Codec, args: argparse.Namespace
+) -> list[Example]:
     """`tagged` has each row's tags, if the target is frames. Rows without known tags give no example."""
     if codec.frames is None:
         lfs = (canonical(row.lf) if args.target == "canonical" else row.lf for row in rows)
-        return [Example(codec.source(row.sentence), codec.encode(lf.split())) for row, lf in zip(rows, lfs, strict=True)]
+        return [
+            Example(codec.source(row.sentence), codec.encode(lf.split())) for row, lf in zip(rows, lfs, strict=True)
+        ]
     examples, numbers = [], {tag: i for i, tag in enumerate(codec.frames.tags)}
     for row, tags in zip(rows, tagged, strict=True):
         if tags and set(tags) <= numbers.keys():
@@ -141,25 +144,29 @@ def tokens_of(examples: list[Example], decoder: bool) -> set[int]:
     return tokens
 
 
-@contextmanager
-def trimmed(model: T5 | Tagger, *sets: list[Example]) -> Iterator[None]:
+def trim(model: T5 | Tagger, *sets: list[Example]) -> Callable[[], None]:
     """Cut the embedding, and so the softmax, down to the tokens of these examples, which are renumbered in place.
 
-    Afterwards the trained rows go back into the whole table, so the model still reads any word.
+    Returns a function that puts the trained rows back into the whole table, so the model still reads any word.
     """
     decoder = isinstance(model, T5)
     kept = sorted(set().union(*(tokens_of(examples, decoder) for examples in sets)))
     renumber = {token: i for i, token in enumerate(kept)}.__getitem__  # PAD and EOS keep their numbers
     for examples in sets:
         for i, (source, target) in enumerate(examples):
-            examples[i] = Example(array("i", map(renumber, source)), array("i", map(renumber, target)) if decoder else target)
+            examples[i] = Example(
+                array("i", map(renumber, source)), array("i", map(renumber, target)) if decoder else target
+            )
     whole = {table: table.weight for table in model.children() if isinstance(table, nn.Embedding)}
     for table, weight in whole.items():
         table.weight = nn.Parameter(weight.detach()[kept])
-    yield
-    for table, weight in whole.items():
-        weight.data[kept] = table.weight.detach()
-        table.weight = weight
+
+    def restore() -> None:
+        for table, weight in whole.items():
+            weight.data[kept] = table.weight.detach()
+            table.weight = weight
+
+    return restore
 
 
 @command
@@ -203,8 +210,9 @@ def main(argv: Argv = None) -> None:
         size = sum(p.numel() for p in model.parameters())
         notice(f"training {size:,} parameters on {len(examples):,} rows of {dataset.name}, on {device}, into {folder}")
         vocabulary = sorted(tokens_of(examples, True)) if args.trim_vocab and args.head == "decoder" else None
-        with trimmed(model, examples, dev) if args.trim_vocab else nullcontext():
-            state = training.train(model, examples, dev, recipe, folder, args)
+        restore = trim(model, examples, dev) if args.trim_vocab else lambda: None
+        state = training.train(model, examples, dev, recipe, folder, args)
+        restore()
         if frames and RANK == 0:
             write_json(folder / "frames.json", asdict(frames))
         training.finish(folder, record, model, tokenizer, state, inexpressible=inexpressible, vocabulary=vocabulary)

@@ -299,9 +299,13 @@ def train(
             pace = (state.seconds - first_second) / (state.steps - first_step)
             left = max(0.0, min((total - state.steps) * pace, budget - state.seconds))
             if state.steps == total or state.seconds + pace > budget:
-                state.stopped_by = "minutes" if state.steps < total else "max_steps" if total == recipe.max_steps else "epochs"
+                state.stopped_by = (
+                    "minutes" if state.steps < total else "max_steps" if total == recipe.max_steps else "epochs"
+                )
             if state.steps == first_step + 3 and left > 7200 and not recipe.minutes:
-                notice(f"At this pace the run needs {duration(left)}. --minutes 30 fits its schedule into half an hour.")
+                notice(
+                    f"At this pace the run needs {duration(left)}. --minutes 30 fits its schedule into half an hour."
+                )
 
             tenth = int(progress(state.steps) * DEV_CHECKS)
             check = state.stopped_by or (tenth > state.checked[1] and state.steps >= state.checked[0] + DEV_GAP)
@@ -310,7 +314,9 @@ def train(
                 loss = sum(gather(torch.stack(losses).mean().item()))
                 losses.clear()
                 row = {"step": state.steps, "examples": state.examples_seen, "seconds": round(state.seconds, 1)}
-                row |= {"lr": lr, "loss": loss} | ({"dev_loss": mean_loss(model, dev, args.max_tokens)} if check else {})
+                row |= {"lr": lr, "loss": loss} | (
+                    {"dev_loss": mean_loss(model, dev, args.max_tokens)} if check else {}
+                )
                 if not math.isfinite(loss + row.get("dev_loss", 0)):
                     raise UserError(f"the loss is not finite by step {state.steps}; any checkpoint is kept: lower --lr")
                 log(row)
@@ -351,7 +357,9 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def open_run(folder: Path, kind: str, flags: Record, dataset: data.Dataset, args: argparse.Namespace) -> Iterator[Record]:
+def open_run(
+    folder: Path, kind: str, flags: Record, dataset: data.Dataset, args: argparse.Namespace
+) -> Iterator[Record]:
     """Lock and claim the folder. Only the first process writes to it."""
     if args.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise UserError("--tensorboard needs the tensorboard package: pip install tensorboard")
@@ -382,4 +390,6 @@ def finish(folder: Path, record: Record, model: Model, tokenizer: Tokenizer, sta
     record |= {"processes": WORLD, "finished": datetime.now(UTC).isoformat()}
     write_json(folder / "run.json", record | more)
     (folder / CHECKPOINT).unlink(missing_ok=True)
-    notice(f"saved {folder}: {state.examples_seen:,} examples in {duration(state.seconds)}, dev loss {state.dev_loss:.4g}")
+    notice(
+        f"saved {folder}: {state.examples_seen:,} examples in {duration(state.seconds)}, dev loss {state.dev_loss:.4g}"
+    )

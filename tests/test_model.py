@@ -12,7 +12,10 @@ from training import IGNORE, Example, collate, pad
 transformers = pytest.importorskip("transformers")
 CPU = torch.device("cpu")
 SMALL = dict(vocab_size=50, d_model=24, d_kv=5, d_ff=40, num_layers=2, num_decoder_layers=3, num_heads=3)
-SENTENCES = ["translate English to German: The owl sleeps.", "translate English to French: Two tired pilots sing a song."]
+SENTENCES = [
+    "translate English to German: The owl sleeps.",
+    "translate English to French: Two tired pilots sing a song.",
+]
 
 
 def random_rows(*lengths):
@@ -30,7 +33,9 @@ def assert_same_gradients(ours, theirs):
 @pytest.mark.parametrize("tied,kind", [(True, "relu"), (False, "gated-gelu")])
 def test_t5_logits_and_gradients(tmp_path, tied, kind, training):
     torch.manual_seed(0)
-    config = T5Config(**SMALL, dropout_rate=0, feed_forward_proj=kind, tie_word_embeddings=tied, scale_decoder_outputs=tied)
+    config = T5Config(
+        **SMALL, dropout_rate=0, feed_forward_proj=kind, tie_word_embeddings=tied, scale_decoder_outputs=tied
+    )
     t5_load.save(tmp_path, T5(config), t5_load.word_tokenizer([]))
     ours, theirs = t5_load.load_t5(str(tmp_path)), transformers.T5ForConditionalGeneration.from_pretrained(tmp_path)
     assert ours.config == config
@@ -76,7 +81,9 @@ def test_dropout_stands_where_the_reference_has_it(tmp_path, monkeypatch):
         theirs = getattr(transformers, reference).from_pretrained(tmp_path, attn_implementation="eager").train()
         source, target = random_rows(9, 9)
         expected = theirs(input_ids=pad([source]), labels=pad([target])).loss
-        torch.testing.assert_close(ours.train()(collate([Example(source, target)], CPU)) / 9, expected, atol=2e-6, rtol=0)
+        torch.testing.assert_close(
+            ours.train()(collate([Example(source, target)], CPU)) / 9, expected, atol=2e-6, rtol=0
+        )
 
 
 def test_dropout_rate_scale_and_seed():
@@ -96,7 +103,9 @@ def test_random_weights_have_the_reference_spread():
     ours = T5(T5Config(**sizes))
     theirs = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes)).state_dict()
     for name, value in ours.state_dict().items():
-        assert value.std().item() == pytest.approx(theirs[t5_load.hub_name(name, ours.config)].std().item(), rel=0.15), name
+        assert value.std().item() == pytest.approx(
+            theirs[t5_load.hub_name(name, ours.config)].std().item(), rel=0.15
+        ), name
     bert = Bert(BertConfig())
     assert sum(p.numel() for p in bert.parameters()) == 4_416_698
     assert bert(collate([Example(*random_rows(50, 50))], CPU)).item() / 50 == pytest.approx(10.33, abs=0.15)
@@ -135,4 +144,6 @@ def test_pretrained_bert():
     source = pad([tokenizer.encode(text).ids for text in texts])
     assert torch.equal(source, encoded.input_ids)
     expected = transformers.BertForMaskedLM.from_pretrained(name)(**encoded).logits
-    torch.testing.assert_close(ours.logits(ours.encode(source))[source != 0], expected[source != 0], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        ours.logits(ours.encode(source))[source != 0], expected[source != 0], atol=1e-4, rtol=1e-4
+    )

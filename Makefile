@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := runs/demo
+
+.PHONY: demo test lint
+
+# --resume makes a second `make demo` take up the first where it stopped.
+demo: .venv/demo
+	$(BIN)/python train_mlm.py --out $(DEMO) --resume
+	$(BIN)/python train_seq2seq.py --head tagger --minutes 4 --out $(DEMO)/tagger --resume
+	$(BIN)/python evaluate.py --run $(DEMO)/tagger --split test --limit 500
+	$(BIN)/python evaluate.py --run $(DEMO)/tagger --split gen --limit 100
+	$(BIN)/python report.py $(DEMO)
+
+test: .venv/dev
+	$(BIN)/python -m pytest
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo: requirements.txt requirements-dev.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -r requirements.txt -c requirements-dev.txt matplotlib
+	touch $@
+
+.venv/dev: requirements.txt requirements-dev.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	touch $@

@@ -1,0 +1,310 @@
+"""Our speed beside that of `transformers` and CTranslate2, on the same work, and our peak memory.
+
+    python benchmark.py train bert          needs requirements-dev.txt
+    python benchmark.py decode --run DIR    a verbatim run
+    python benchmark.py memory scale
+
+Each side has a process of its own, so its peak memory is its own. The sides take turns.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+import data
+import devices
+import run_folder
+import t5_load
+from cli import Argv, Flags, UserError, command, notice, number
+from codec import Codec
+from decode import Parser, greedy
+from model import EOS, T5
+from reader import tsv
+from tables import Table
+from train_mlm import build_model, masker
+from train_seq2seq import trim
+from training import IGNORE, Example, Learner, Recipe, count_labels, pad
+
+Args = argparse.Namespace
+RSS_GB = 1e9 if sys.platform == "darwin" else 1e9 / 1024  # ru_maxrss is in bytes there, and in KiB on Linux
+
+
+class Done(NamedTuple):
+    amount: float  # of examples, tokens or steps
+    flops: float = 0  # in the matrix products of weights with real tokens: padding and attention do not count
+    outputs: Sequence[list[int]] = ()
+
+
+Turn = Callable[[int], Done]  # does the n-th turn's work; turn -1 warms up
+_turn: list[Turn] = []  # in a side's process
+
+
+def t5_flops(model: T5, examples: Sequence[Example]) -> float:
+    """Of a forward pass. A backward pass takes twice as many."""
+    matrices = {name: p.numel() for name, p in model.named_parameters() if "blocks" in name and p.dim() == 2}
+    source = sum(n for name, n in matrices.items() if "encoder" in name or "cross.k" in name or "cross.v" in name)
+    target = sum(matrices.values()) - source + model.embedding.weight.numel()
+    return 2 * sum(source * len(e.source) + target * len(e.target) for e in examples)
+
+
+def peer_update(model: Any, args: Args) -> Callable[[list[Example]], None]:
+    """A step as the Trainer of `transformers` takes it: one padded batch, clipping, fused AdamW."""
+    optimizer = torch.optim.AdamW(model.to(args.device).train().parameters(), 3e-4, weight_decay=0.0, fused=True)
+
+    def update(batch: list[Example]) -> None:
+        source, labels = pad([e.source for e in batch]), pad([e.target for e in batch], IGNORE)
+        source, labels = source.to(args.device), labels.to(args.device)
+        with devices.autocast(source.device):
+            loss = model(input_ids=source, attention_mask=source != 0, labels=labels).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return update
+
+
+def train_side(side: str, args: Args) -> Turn:
+    """Length-sorted batches are cut from 50 random ones, and spread evenly over their tokens."""
+    name = t5_load.T5_NAMES["small"]
+    codec, rows = Codec(t5_load.load_tokenizer(name)), data.find(args.data, "recogs_v1").rows("train")
+    pool = [Example(codec.source(r.sentence), codec.encode(r.lf.split())) for r in rows]
+    model = t5_load.load_t5(name).to(devices.start(args.device)) if "ours" in side else None
+    if model and "trim" in side:
+        trim(model, pool)
+    pool = random.Random(0).choices(pool, k=50 * 64)
+    if "sorted" in side:
+        pool.sort(key=lambda example: example.length)
+    batches = [pool[i : i + 64] for i in range(0, len(pool), 64)]
+    ends = list(itertools.accumulate(map(count_labels, batches)))
+    if "sorted" in side:
+        batches = [batches[bisect(ends, (n + 0.5) / args.repeats * ends[-1])] for n in range(args.repeats)]
+    if model:
+        learner = Learner(model)
+    else:
+        from transformers import T5ForConditionalGeneration
+
+        update = peer_update(T5ForConditionalGeneration.from_pretrained(name), args)
+
+    def turn(n: int) -> Done:
+        batch = batches[n][: 16 if n < 0 else None]
+        learner.update(batch, 3e-4) if model else update(batch)
+        average_examples = count_labels(batch) * len(pool) / ends[-1]
+        return Done(average_examples, 3 * t5_flops(model, batch) if isinstance(model, T5) else 0)
+
+    return turn
+
+
+def bert_side(side: str, args: Args) -> Turn:
+    tokenizer, rng = t5_load.load_tokenizer(t5_load.BERT_TINY), random.Random(0)
+    corrupt = masker(tokenizer.token_to_id("[MASK]"), tokenizer.get_vocab_size())
+    rows = rng.choices(data.find(args.data, "cogs").rows("train"), k=1280)
+    examples = [corrupt(Example(tokenizer.encode(row.sentence).ids, ()), rng) for row in rows]
+    flops = 0
+    if side == "ours":
+        model = build_model("paper", Recipe(1, 5e-5, 128), t5_load.BERT_TINY).to(devices.start(args.device))
+        learner, body = Learner(model), sum(p.numel() for p in model.blocks.parameters())
+        flops = 6 * (body * sum(e.length for e in examples) + model.embedding.weight.numel() * count_labels(examples))
+    else:
+        from transformers import BertConfig, BertForMaskedLM
+
+        update = peer_update(BertForMaskedLM(BertConfig.from_pretrained(t5_load.BERT_TINY)), args)
+
+    def turn(n: int) -> Done:
+        for i in range(0, 256 if n < 0 else len(examples), 128):
+            learner.update(examples[i : i + 128], 5e-5) if side == "ours" else update(examples[i : i + 128])
+        return Done(len(examples) / 128, flops)
+
+    return turn
+
+
+def decode_side(side: str, args: Args) -> Turn:
+    """Every side gets the same length limits, and its sentences sorted by length."""
+    parser = Parser(args.run, args.device)
+    rows = data.sample(data.find(args.data, "recogs_v1").rows("gen"), args.limit)
+    sentences = sorted((row.sentence for row in rows), key=lambda s: len(parser.codec.source(s)), reverse=True)
+    model, tokenizer = parser.model, parser.codec.tokenizer
+    assert isinstance(model, T5)
+    if side == "ours":
+        batches = list(parser.batches(sentences))
+    else:
+        size = int(side.split()[-1])
+        batches = [sentences[i : i + size] for i in range(0, len(sentences), size)]
+        del parser.model, model
+    if "generate" in side:
+        from transformers import T5ForConditionalGeneration
+
+        peer = T5ForConditionalGeneration.from_pretrained(args.run).to(args.device)
+    elif "CTranslate2" in side:
+        from ctranslate2 import Translator
+
+        peer = Translator(args.converted, args.device, compute_type=side.split()[1], intra_threads=os.cpu_count())
+
+    def write(sources: list[Sequence[int]], limits: list[int]) -> list[list[int]]:
+        if side == "ours":
+            return greedy(model, sources, limits)
+        if "generate" in side:
+            source = pad(sources).to(args.device)
+            outputs = peer.generate(source, attention_mask=source != 0, max_new_tokens=max(limits))[:, 1:].tolist()
+        else:
+            tokens = [list(map(tokenizer.id_to_token, source)) for source in sources]
+            found = peer.translate_batch(tokens, beam_size=1, max_decoding_length=max(limits), return_end_token=True)
+            outputs = [list(map(tokenizer.token_to_id, result.hypotheses[0])) for result in found]
+        return [row[: min(n, row.index(EOS) + 1 if EOS in row else n)] for row, n in zip(outputs, limits, strict=True)]
+
+    def turn(n: int) -> Done:
+        examples: list[Example] = []
+        for batch in [sentences[-2:]] if n < 0 else batches:
+            sources = [parser.codec.source(sentence) for sentence in batch]
+            with devices.autocast(parser.device):
+                examples += map(Example, sources, write(sources, list(map(parser.limit, sources))))
+        flops = t5_flops(model, examples) if side == "ours" else 0
+        return Done(count_labels(examples), flops, [list(example.target) for example in examples])
+
+    return turn
+
+
+def set_up(make: Callable[[str, Args], Turn], side: str, args: Args) -> None:
+    _turn.append(make(side, args))
+    _turn[0](-1)
+
+
+def take_turn(n: int) -> tuple[Done, float, float]:
+    started = time.perf_counter()
+    done = _turn[0](n)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return done, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_GB
+
+
+def matmul_rate(device: str) -> float:
+    """The best of ten large products, in FLOP/s."""
+    a, times = torch.randn(2048, 2048, device=device), []
+    for _ in range(10):
+        started = time.perf_counter()
+        with devices.autocast(a.device):
+            (a @ a)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    return 2 * 2048**3 / min(times)
+
+
+def race(make: Callable[[str, Args], Turn], sides: list[str], repeats: int, args: Args) -> dict[str, list[Any]]:
+    turns: dict[str, list[Any]] = {side: [] for side in sides}
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        workers = {side: stack.enter_context(ProcessPoolExecutor(1, spawn)) for side in sides}
+        for side in sides:
+            workers[side].submit(set_up, make, side, args).result()
+        for n, side in itertools.product(range(repeats), sides):
+            turns[side].append(workers[side].submit(take_turn, n).result())
+            notice(f"{side}: {turns[side][-1][1]:.1f} s")
+    return turns
+
+
+def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Args) -> Table:
+    peak, rows = matmul_rate(args.device), []
+    rates = {side: sum(t[0].amount for t in ts) / sum(t[1] for t in ts) for side, ts in turns.items()}
+    ours = [side for side in turns if "ours" in side]
+    for side, taken in turns.items():
+        each, flops = [t[0].amount / t[1] for t in taken], sum(t[0].flops for t in taken) / sum(t[1] for t in taken)
+        rows.append([side, f"{rates[side]:.2f}", f"{min(each):.2f} - {max(each):.2f}"])
+        rows[-1] += [f"{rates[name] / rates[side]:.2f}x" for name in ours]
+        rows[-1] += [f"{taken[-1][2]:.1f}", f"{flops / peak:.0%}" if flops else ""]
+        if outputs := taken[0][0].outputs:
+            same = sum(a == b for a, b in zip(outputs, turns["ours"][0][0].outputs, strict=True))
+            rows[-1].append(f"{same}/{len(outputs)}")
+    header = ["", unit, "range", *(f"{name} is" for name in ours), "peak GB", "of matmul rate", "same outputs"]
+    note = f"{args.repeats} turns each. {run_folder.hardware()}, {args.device}: {peak / 1e9:.0f} GFLOP/s in matmul."
+    return Table(title, header[: len(rows[0])], rows, note)
+
+
+def race_decoders(args: Args) -> Table:
+    from ctranslate2.converters import TransformersConverter
+
+    with tempfile.TemporaryDirectory() as scratch:
+        args.converted = TransformersConverter(str(args.run)).convert(scratch, force=True)
+        sides = ["ours"]
+        for peer in "transformers generate", "CTranslate2 float32", "CTranslate2 int8":
+            tried = race(decode_side, [f"{peer} batch {size}" for size in args.batch_sizes], 1, args)
+            sides.append(min(tried, key=lambda side: tried[side][0][1]))
+        turns = race(decode_side, sides, args.repeats, args)
+    return compare(f"Greedy decoding, {args.limit} rows of each gen category", "tokens/s", turns, args)
+
+
+def cost(script: str, *flags: object) -> list[str]:
+    """Seconds and peak memory of one of our commands."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, Path(__file__).parent / script, *map(str, flags)], stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise UserError(f"{script} {' '.join(map(str, flags))} failed")
+    return [f"{time.perf_counter() - started:.0f}", f"{usage.ru_maxrss / RSS_GB:.1f}"]
+
+
+def whole_commands(work: str, args: Args) -> Table:
+    dataset, rows = data.find(args.data, "recogs_v1"), []
+    with tempfile.TemporaryDirectory() as scratch:
+        train = "train_seq2seq.py", "--device", args.device, "--out", f"{scratch}/run", "--overwrite", "--max-steps", 2
+        for size in args.sizes if work == "memory" else ():
+            rows.append([f"train t5-{size}, 2 steps", *cost(*train, "--size", size, "--data", dataset.name)])
+        for times in (1, 10) if work == "scale" else ():
+            for split in data.SPLITS:
+                Path(scratch, f"{split}.tsv").write_text(tsv(dataset.rows(split)) * (1 if split == "dev" else times))
+            rows.append([f"{times}x: prepare, and train 2 steps", *cost(*train, "--data", scratch)])
+            gen = f"{scratch}/gen.tsv"
+            rows.append([f"{times}x: score gen", *cost("evaluate.py", "--predictions", gen, "--gold", gen, "--json")])
+    return Table(f"Whole commands on {dataset.name}", ["", "seconds", "peak GB"], rows, run_folder.hardware())
+
+
+@command
+def main(argv: Argv = None) -> None:
+    flags = Flags(__doc__)
+    add = flags.add_argument
+    add("work", nargs="*", help="train, bert, decode, memory or scale (train, bert, and with --run, decode)")
+    add("--run", type=Path, metavar="DIR", help="a verbatim run with the full vocabulary, for decode")
+    add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert, cogs)")
+    add("--repeats", type=number(int, 1, 50), default=3, help="turns for each side (3)")
+    add("--limit", type=number(int, 1), default=10, help="rows of each category to decode (10)")
+    add("--batch-sizes", type=number(int, 1), nargs="+", default=[16, 32, 64], help="each peer decodes at its best")
+    add("--sizes", choices=t5_load.T5_NAMES, nargs="+", default=list(t5_load.T5_NAMES), help="for memory")
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="(cpu)")
+    args = flags.parse_args(argv)
+    works = args.work or ["train", "bert", *["decode"] * bool(args.run)]
+    if unknown := set(works) - {"train", "bert", "decode", "memory", "scale"}:
+        raise UserError(f"there is no benchmark {unknown.pop()!r} (see --help)")
+    if "decode" in works and not (
+        args.run and run_folder.finished(args.run, "parser")["flags"]["target"] == "verbatim"
+    ):
+        raise UserError("decode needs --run, with a run of the verbatim target")
+    devices.start(args.device)
+    for work in works:
+        if work == "train":
+            sides = ["ours", "ours trimmed", "transformers padded", "transformers length-sorted"]
+            table = compare(
+                "Training T5-small, batch 64", "examples/s", race(train_side, sides, args.repeats, args), args
+            )
+        elif work == "bert":
+            turns = race(bert_side, ["ours", "transformers"], args.repeats, args)
+            table = compare("Training BERT-tiny, batch 128", "steps/s", turns, args)
+        else:
+            table = race_decoders(args) if work == "decode" else whole_commands(work, args)
+        print(table.text(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""The report's figures, each as a name and an SVG. The only file that needs matplotlib."""
+
+import io
+from collections.abc import Sequence
+from statistics import mean
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+import paper
+import summary
+from cli import printable
+from run_folder import Record
+
+matplotlib.rcParams.update({"text.parse_math": False, "svg.hashsalt": "nanocogs", "svg.fonttype": "none"})
+matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False})
+matplotlib.rcParams["axes.formatter.use_mathtext"] = False
+TITLES = {"cp": "CP recursion", "pp": "PP recursion"}
+
+
+def svg(figure: Figure, legend: bool = True) -> bytes:
+    if legend:
+        lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+        named = {printable(str(label)): line for label, line in lines.items() if not str(label).startswith("_child")}
+        figure.legend(named.values(), named.keys(), loc="outside lower center", ncols=3)
+    out = io.BytesIO()
+    figure.savefig(out, format="svg", metadata={"Date": None})
+    return out.getvalue()
+
+
+def line(axes: Any, points: dict[int, list[float]], label: str, **style: Any) -> None:
+    """The mean over seeds, in a band from the lowest seed to the highest."""
+    points = {x: values for x, values in points.items() if values}
+    (drawn,) = axes.plot(list(points), list(map(mean, points.values())), label=label, **{"marker": "."} | style)
+    low, high = (list(map(end, points.values())) for end in (min, max))
+    axes.fill_between(list(points), low, high, color=drawn.get_color(), alpha=0.15, linewidth=0)
+
+
+def by_depth(ylabel: str, lines: int) -> tuple[Figure, dict[str, Any]]:
+    figure = Figure(figsize=(10, 3.8 + lines / 12), layout="constrained")
+    panels = dict(zip(TITLES, figure.subplots(1, 2, sharey=True), strict=True))
+    for structure, axes in panels.items():
+        axes.set(title=TITLES[structure], xlabel="depth (shaded: as deep as training goes)")
+        axes.axvspan(0.7, 2.5, color="0.93", zorder=0)
+        axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
+    panels["cp"].set_ylabel(ylabel)
+    return figure, panels
+
+
+def surprisal(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+    groups = summary.group(records, "mlm")
+    figure, panels = by_depth("surprisal at the last `that` or preposition, bits", len(groups) + 2)
+    for structure, axes in panels.items():
+        for i, (name, runs) in enumerate(groups.items()):
+            shown = {structure: (name, "-")}
+            if runs[0]["flags"]["recipe"] == "converged":
+                shown[f"{structure}_moved"] = f"{name}: depth 1, moved to that position", "--"
+            for key, (label, style) in shown.items():
+                points = {
+                    d: [cell["word"][0] for cell in summary.cells(runs, "generated", key, d)] for d in range(1, 13)
+                }
+                line(axes, points, label, color=f"C{i}", linestyle=style)
+        if records[0]["data"]["benchmark"]:
+            points = {depth: [value] for (key, depth), value in paper.SURPRISAL.items() if key == structure}
+            line(axes, points, "as published (unit not stated)", color="k", linestyle=":", marker="x")
+    return [(f"surprisal-by-depth-{summary.data_name(records[0])}", svg(figure))]
+
+
+def accuracy(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+    systems = {name: gen for name, (_, gen, _) in summary.systems(records).items() if gen}
+    if not systems:
+        return []
+    suffix = "" if records[0]["data"]["benchmark"] else "-not-the-benchmark"
+    figure, panels = by_depth("% correct on gen", len(systems))
+    for structure, axes in panels.items():
+        axes.set_ylim(-3, 103)
+        for name, results in systems.items():
+            found = [result["depths"][structure] for result in results]
+            line(axes, {int(d): [by[d]["percent"] for by in found if d in by] for d in found[0]}, name)
+    names = list({name: None for results in systems.values() for name in results[0]["categories"]})
+    grid = Figure(figsize=(10, 1 + 0.3 * len(names) + len(systems) / 12), layout="constrained")
+    axes = grid.subplots()
+    for i, (system, results) in enumerate(systems.items()):
+        found = {y: values for y, name in enumerate(names) if (values := summary.percents(results, name))}
+        heights = [y + 0.6 * ((i + 0.5) / len(systems) - 0.5) for y in found]
+        axes.plot(list(map(mean, found.values())), heights, "o", markersize=5, label=system)
+    axes.set_yticks(range(len(names)), map(printable, names))
+    axes.set(xlabel="% correct on gen", xlim=(-2, 102), ylim=(len(names) - 0.5, -0.5))
+    axes.grid(color="0.93")
+    return [(f"accuracy-by-depth{suffix}", svg(figure)), (f"accuracy-by-category{suffix}", svg(grid))]
+
+
+def curves(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+    made = []
+    for kind in "parser", "mlm":
+        if groups := summary.group([record for record in records if record["curve"]], kind):
+            figure = Figure(figsize=(10, 3.8 + len(groups) / 12), layout="constrained")
+            for axes, key in zip(figure.subplots(1, 2, sharey=True), ("loss", "dev_loss"), strict=True):
+                for i, (name, runs) in enumerate(groups.items()):
+                    for curve in (run["curve"] for run in runs):
+                        axes.plot([p["seconds"] / 60 for p in curve], [p[key] for p in curve], f"C{i}.-", label=name)
+                axes.set(xlabel="minutes", title=f"{'dev' if key == 'dev_loss' else 'training'} loss, nats a label")
+                if kind == "parser":
+                    axes.set_yscale("log")
+                    axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
+            made.append((f"learning-curves-{kind}", svg(figure)))
+    return made

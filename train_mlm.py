@@ -1,0 +1,152 @@
+"""Experiment 1: train BERT-tiny on COGS's sentences, and measure its surprisal at unfamiliar structures.
+
+    python train_mlm.py                      paper, converged and pretrained, side by side
+    python train_mlm.py --recipe converged --seed 1
+
+paper       from random weights, 3 epochs at 5e-5
+converged   from random weights, until held-out loss levels off
+pretrained  the hub's BERT-tiny, untouched
+shifted     a control: as converged, with each sentence at a random position
+"""
+
+import argparse
+import math
+import random
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+import data
+import devices
+import probes
+import run_folder
+import summary
+import t5_load
+import training
+from cli import RANK, Argv, Flags, UserError, command, notice, number, write_json
+from model import Bert, BertConfig
+from reader import Format
+from surprisal import Meter, measure
+from training import IGNORE, Example, Recipe, State
+
+RECIPES = {
+    "paper": Recipe(epochs=3, lr=5e-5, batch_size=128),
+    "converged": Recipe(epochs=10, lr=2e-3, batch_size=128, warmup=0.04),
+    "pretrained": Recipe(epochs=0, lr=0, batch_size=0),
+    "shifted": Recipe(epochs=20, lr=2e-3, batch_size=128, warmup=0.04),
+}
+MAX_SHIFT = 48  # moves training's sentences over every position at which a probe has its mask
+
+
+def parse_flags(argv: Argv) -> argparse.Namespace:
+    flags = Flags(__doc__)
+    add = flags.add_argument
+    add("--recipe", action="extend", nargs="+", choices=RECIPES, help="may be repeated; --out is then the parent")
+    add("--model", default=t5_load.BERT_TINY, metavar="HUB_NAME_OR_DIR", help="the BERT to copy, and its tokenizer")
+    add("--per-cell", type=number(int, 1), default=probes.PER_CELL, help=f"probes of each kind ({probes.PER_CELL})")
+    training.add_flags(flags, "cogs")
+    args = flags.parse_args(argv)
+    args.recipe = list(dict.fromkeys(args.recipe or ("paper", "converged", "pretrained")))
+    return args
+
+
+def masker(mask: int, vocab_size: int) -> Callable[[Example, random.Random], Example]:
+    """BERT's task: predict 15% of the tokens, of which 80% are masked, 10% replaced at random and 10% left."""
+
+    def corrupt(example: Example, rng: random.Random) -> Example:
+        source, target = list(example.source), [IGNORE] * len(example.source)
+        for i in range(1, len(source) - 1):  # never [CLS] or [SEP]
+            if rng.random() < 0.15:
+                target[i], draw = source[i], rng.random()
+                source[i] = mask if draw < 0.8 else rng.randrange(1, vocab_size) if draw < 0.9 else source[i]
+        return Example(source, target)
+
+    return corrupt
+
+
+def build_model(name: str, recipe: Recipe, source: str) -> Bert:
+    if name == "pretrained":
+        return t5_load.load_bert(source)
+    torch.manual_seed(recipe.seed)
+    dropout = {"hidden_dropout_prob": recipe.dropout, "attention_probs_dropout_prob": recipe.dropout}
+    return Bert(
+        BertConfig(**t5_load.read_config(source, "bert") | dropout | {"max_shift": MAX_SHIFT * (name == "shifted")})
+    )
+
+
+@command
+def main(argv: Argv = None) -> None:
+    args = parse_flags(argv)
+    device, dataset = devices.start(args.device), data.find(args.data, "cogs", Format.of(args))
+    rows = dataset.rows("train")
+    if not args.allow_overlap:
+        data.refuse_overlap(dataset, rows)
+    recipes = {
+        name: RECIPES[name].with_flags(args) if RECIPES[name].epochs else replace(RECIPES[name], seed=args.seed)
+        for name in args.recipe
+    }
+    models = {name: build_model(name, recipe, args.model).to(device) for name, recipe in recipes.items()}
+    tokenizer = t5_load.load_tokenizer(args.model)
+    meter = Meter(models[args.recipe[0]], tokenizer)
+    config, corrupt = meter.model.config, masker(meter.mask, meter.model.config.vocab_size)
+
+    def encode(rows: list[data.Row]) -> list[Example]:
+        examples = [Example([meter.start, *meter.pieces(row.sentence), meter.end], ()) for row in rows]
+        room = config.max_position_embeddings - MAX_SHIFT * ("shifted" in recipes)
+        if too_long := [row.sentence for row, example in zip(rows, examples, strict=True) if example.length > room]:
+            raise UserError(f"{too_long[0][:40]!r}... is longer than the {room} tokens that the model has room for")
+        return examples
+
+    examples, rng = encode(rows), random.Random(0)
+    dev = [corrupt(example, rng) for example in encode(dataset.rows("dev"))]  # the same masks for every run
+    counts = Counter(token for example in examples for token in example.source[1:-1])
+    total = counts.total() + config.vocab_size
+    unigram = {token: math.log2(total / (counts[token] + 1)) for token in range(config.vocab_size)}  # add-one
+    labels = [label for example in dev for label in example.target if label != IGNORE]
+    baselines = {
+        "uniform": math.log2(config.vocab_size),
+        "unigram": sum(map(unigram.__getitem__, labels)) / max(1, len(labels)),
+    }
+    sources = {"held_out": probes.held_out(dataset, args.per_cell), "generated": []}
+    try:
+        lexicon = probes.lexicon_of(rows, usable=lambda word: len(meter.pieces(word)) == 1)  # a word is one position
+        sources["generated"] = probes.generate(lexicon, rows, per_cell=args.per_cell)
+    except UserError as error:
+        notice(f"{error}; only the data set's own held-out sentences are measured")
+    prepositions = sorted({word for row in rows for word in probes.prepositions(row.lf)})
+    vocabulary = sorted({word.lower() for row in rows for word in data.words(row.sentence)})
+
+    folders = []
+    for name, recipe in recipes.items():
+        folder = Path("runs") / f"mlm-{name}-{Path(dataset.name).name}-seed{args.seed}"
+        folders.append(folder := folder if not args.out else args.out / name if len(recipes) > 1 else args.out)
+        flags = {"recipe": name, "model": args.model, "per_cell": args.per_cell} | asdict(recipe)
+        with training.open_run(folder, "mlm", flags, dataset, args) as record:
+            if record["finished"]:
+                continue
+            if recipe.epochs:
+                notice(f"training `{name}` on {len(examples):,} sentences of {dataset.name}, on {device}")
+                state = training.train(models[name], examples, dev, recipe, folder, args, corrupt)
+            else:
+                state = State(dev_loss=training.mean_loss(models[name], dev))
+            if RANK == 0:
+                meter = Meter(models[name], tokenizer)
+                measured = {key: measure(meter, items, prepositions, unigram) for key, items in sources.items()}
+                write_json(
+                    folder / "surprisal.json", {"unit": "bits", "prepositions": prepositions} | baselines | measured
+                )
+            training.finish(
+                folder, record, models[name], tokenizer, state, vocabulary=vocabulary if recipe.epochs else None
+            )
+    if RANK == 0:
+        print(
+            "\n".join(table.text() for table in summary.surprisal_tables(list(map(run_folder.summary, folders)))),
+            end="",
+        )
+
+
+if __name__ == "__main__":
+    main()
