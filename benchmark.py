@@ -112,7 +112,7 @@ def train_side(side: str, args: Args) -> Turn:
 
 def bert_side(side: str, args: Args) -> Turn:
     tokenizer, rng = t5_load.load_tokenizer(t5_load.BERT_TINY), random.Random(0)
-    corrupt = masker(tokenizer.token_to_id("[MASK]"), tokenizer.get_vocab_size())
+    corrupt = masker(tokenizer.get_vocab()["[MASK]"], tokenizer.get_vocab_size())
     rows = rng.choices(data.find(args.data, "cogs").rows("train"), k=1280)
     examples = [corrupt(Example(tokenizer.encode(row.sentence).ids, ()), rng) for row in rows]
     flops = 0

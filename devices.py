@@ -20,7 +20,7 @@ def start(name: str | None) -> torch.device:
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda", "mps") or not (index or "0").isdecimal():
         raise UserError(f"--device {name}: choose cpu, cuda, cuda:N or mps")
-    device = torch.device(kind, int(index or os.environ.get("LOCAL_RANK", 0)) if kind == "cuda" else None)
+    device = torch.device(f"cuda:{int(index or os.environ.get('LOCAL_RANK', '0'))}" if kind == "cuda" else kind)
     if kind == "cuda":
         if device.index >= torch.cuda.device_count():
             raise UserError(f"--device {device}: PyTorch sees {torch.cuda.device_count()} CUDA GPUs; try --device cpu")

@@ -83,9 +83,9 @@ def accuracy(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     grid = Figure(figsize=(10, 1 + 0.3 * len(names) + len(systems) / 12), layout="constrained")
     axes = grid.subplots()
     for i, (system, results) in enumerate(systems.items()):
-        found = {y: values for y, name in enumerate(names) if (values := summary.percents(results, name))}
-        heights = [y + 0.6 * ((i + 0.5) / len(systems) - 0.5) for y in found]
-        axes.plot(list(map(mean, found.values())), heights, "o", markersize=5, label=system)
+        rows = {y: values for y, name in enumerate(names) if (values := summary.percents(results, name))}
+        heights = [y + 0.6 * ((i + 0.5) / len(systems) - 0.5) for y in rows]
+        axes.plot(list(map(mean, rows.values())), heights, "o", markersize=5, label=system)
     axes.set_yticks(range(len(names)), map(printable, names))
     axes.set(xlabel="% correct on gen", xlim=(-2, 102), ylim=(len(names) - 0.5, -0.5))
     axes.grid(color="0.93")

@@ -107,10 +107,11 @@ def _isomorphic(a: list[Fact], b: list[Fact]) -> bool:
     if Counter(c for x, c in colour.items() if x > 0) != Counter(c for x, c in colour.items() if x < 0):
         return False
     size = Counter(colour.values())
-    a, b = (
-        [((label, *(colour[x] for x in xs)), tuple(x for x in xs if size[colour[x]] > 2)) for label, xs in side]
-        for side in (a, b)
-    )
+
+    def unfixed(side: list[Fact]) -> list[Fact]:
+        return [((label, *(colour[x] for x in xs)), tuple(x for x in xs if size[colour[x]] > 2)) for label, xs in side]
+
+    a, b = unfixed(a), unfixed(b)
     if Counter(label for label, _ in a) != Counter(label for label, _ in b):
         return False
     parts, others = _components(a), _components(b)

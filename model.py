@@ -6,7 +6,7 @@ Token 0 is padding in both models. Config fields keep the names that the hub's c
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,20 @@ PAD, EOS = 0, 1  # EOS is T5's; its decoder starts from PAD
 HIDDEN = -1e9  # added to an attention score to hide that key
 
 
+class CrossEntropy(torch.autograd.Function):
+    """Turns the logits into their own gradient. F.cross_entropy makes three more tensors that large: slow on CPU."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        ctx.save_for_backward(torch.log_softmax(logits, -1, out=logits), labels)
+        return F.nll_loss(logits, labels, reduction="sum")
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, None]:
+        log_p, labels = ctx.saved_tensors
+        return log_p.exp_().scatter_(1, labels[:, None], -1.0, reduce="add").mul_(scale), None
+
+
 class Batch(NamedTuple):
     source: Tensor  # (B, S)
     target: Tensor  # (B, T) for a decoder; for an encoder (B, S), one label a token
@@ -25,7 +39,10 @@ class Batch(NamedTuple):
     def loss(self, model: "Model", hidden: Tensor) -> Tensor:
         """Summed cross-entropy, in nats."""
         logits = model.logits(hidden.flatten(0, 1).index_select(0, self.scored))
-        return F.cross_entropy(logits, self.target.flatten()[self.scored], reduction="sum")
+        labels = self.target.flatten()[self.scored]
+        if logits.is_cpu:
+            return CrossEntropy.apply(logits.float(), labels)
+        return F.cross_entropy(logits, labels, reduction="sum")
 
 
 class Dropout(nn.Dropout):
@@ -129,7 +146,8 @@ class Bert(nn.Module):
         if self.training and self.config.max_shift:
             shift = torch.randint(self.config.max_shift + 1, (len(ids), 1), device=ids.device)
         positions = torch.arange(ids.shape[1], device=ids.device)
-        x = self.embedding(ids) + self.position(positions + shift * (positions > 0)) + self.segment.weight[0]
+        words = F.embedding(ids, self.embedding.weight, sparse=ids.is_cpu)  # its gradient joins the head's dense one
+        x = words + self.position(positions + shift * (positions > 0)) + self.segment.weight[0]
         x, bias = self.dropout(self.embedding_norm(x)), padding_bias(ids)
         for block in self.blocks:
             x = block(x, bias)
@@ -286,8 +304,8 @@ class T5(T5Encoder):
 
     def read(self, source: Tensor) -> list[Memory]:
         x, bias = self.encode(source), padding_bias(source)
-        crosses = (module for name, module in self.decoder.named_modules() if name.endswith(".cross"))
-        return [Memory(*cross.keys_values(x), bias) for cross in crosses]
+        blocks = [block for block in self.decoder.blocks if isinstance(block, T5Block)]
+        return [Memory(*block.cross.keys_values(x), bias) for block in blocks]
 
     def decode(self, ids: Tensor, memory: list[Memory], cache: Tensor | None = None) -> Tensor:
         """With a cache, (layers, 2, B, H, tokens so far, K), `ids` are only the last of those tokens."""

@@ -87,7 +87,7 @@ def with_own_gold(file: Predictions) -> Pairs:
 
 
 def in_order(file: Predictions, gold: list[Row]) -> Pairs:
-    """A file without sentences has one line a gold row. If the counts agree only so, a blank line is an empty output."""
+    """Without sentences, a file has one line a gold row. If the counts agree only so, blank lines are outputs."""
     by_line = {line: item["prediction"] for line, item in file.items()}
     if len(by_line) == len(gold):
         return list(zip(gold, by_line.values(), strict=True))

@@ -52,7 +52,7 @@ def lexicon_of(train: list[Row], usable: Callable[[str], bool] = bool) -> Lexico
         for i, found in roles.items():
             if words[i - 1] != "to":
                 slots_of[signatures.get((words[i - 1] == "was", tuple(found)), ""), words[i]] += 1
-    fillers = defaultdict(list)
+    fillers: dict[str, list[str]] = defaultdict(list)
     for (slot, word), count in slots_of.most_common():
         if usable(word) and (count >= FAMILIAR or len(fillers[slot]) < FAMILIAR):
             insort(fillers[slot], word)
@@ -63,7 +63,7 @@ def lexicon_of(train: list[Row], usable: Callable[[str], bool] = bool) -> Lexico
     places = {slot.removeprefix("nmod."): words for slot, words in nouns.items() if slot.startswith("nmod.") and words}
     animate, themes = nouns.get("agent", []), nouns.get("theme", [])
     things = [word for word in themes if word not in animate] or themes
-    needs = {"agents": animate, "objects": things, "PPs": places, "names": fillers["name"]}
+    needs: dict[str, object] = {"agents": animate, "objects": things, "PPs": places, "names": fillers["name"]}
     needs |= {f"{kind} verbs": verbs[kind] for kind in ("transitive", "clausal")}
     if lacking := [name for name, found in needs.items() if not found]:
         raise UserError(f"cannot make probes: the training set has no {lacking[0]}")

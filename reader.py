@@ -16,6 +16,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from cli import UserError, notice
 
@@ -129,7 +130,7 @@ def read_text(path: Path, encoding: str | None) -> str:
 
 def split(path: Path, lines: Sequence[str], delimiter: str, quoted: bool) -> Iterator[Line]:
     """The rows that are not blank, with their cells trimmed."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     # Strict CSV allows no spaces after a closing quote, but padded files have them.
     padding = re.compile(rf'" +(?={delimiter}|$)')
     ended = ((padding.sub('"', line) if quoted and '"' in line else line) + "\n" for line in lines)
@@ -152,9 +153,9 @@ def find_header(rows: Sequence[Line], names: Collection[str]) -> int | None:
             break
         titles_above = all(sum(map(bool, above)) < max(2, sum(map(bool, cells))) for _, above in rows[:i])
         known = sum(plain(cell) in names for cell in cells if cell)
-        if known > 1 or (known and titles_above and not any("(" in cell for cell in cells)):
-            if known > 1 or sum(map(bool, cells)) > 1 or find_header(rows[i + 1 : 20], names) is None:
-                return i
+        likely = known and titles_above and not any("(" in cell for cell in cells)
+        if known > 1 or (likely and (sum(map(bool, cells)) > 1 or find_header(rows[i + 1 : 20], names) is None)):
+            return i
     return None
 
 
@@ -223,11 +224,9 @@ def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NA
                 f"quote any cell that holds a {name}, or name another --delimiter"
             )
         # A stray quote can pair up with another far below, and swallow the rows between them.
-        if not given.quotes and any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
-            if name in ("tab", "none") or any(re.search(rf"\n[^\n(]*\w \.{delimiter}", cell) for cell in cells):
-                raise UserError(
-                    f"{path}:{number}: a quoted cell seems to hold whole rows; pass --quotes csv or literal"
-                )
+        wide = [cell for cell in cells if "\n" in cell and cell.count(delimiter) >= width - 1 and not given.quotes]
+        if any(name in ("tab", "none") or re.search(rf"\n[^\n(]*\w \.{delimiter}", cell) for cell in wide):
+            raise UserError(f"{path}:{number}: a quoted cell seems to hold whole rows; pass --quotes csv or literal")
         cells[:] = cells[:width] + [""] * (width - len(cells))
     return Table(path, "one column" if name == "none" else f"{name}-separated", header, rows, len(lines))
 

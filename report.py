@@ -116,7 +116,8 @@ def page(parts: dict[str, list[Part]]) -> str:
     links = "".join(f"<a href=#s{i}>{html.escape(title)}</a> " for i, title in enumerate(parts))
     body = "".join(f"<h2 id=s{i}>{html.escape(t)}</h2>\n{''.join(map(show, parts[t]))}" for i, t in enumerate(parts))
     head = '<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">'
-    return f"{head}<title>nanocogs report</title>\n<style>{STYLE}</style>\n<h1>nanocogs report</h1>\n<nav>{links}</nav>\n{body}"
+    head += f"<title>nanocogs report</title>\n<style>{STYLE}</style>"
+    return f"{head}\n<h1>nanocogs report</h1>\n<nav>{links}</nav>\n{body}"
 
 
 def keep(records: list[Record], folder: Path) -> None:

@@ -16,8 +16,8 @@ from cli import UserError, notice, read_json, write_json
 FORMAT = 1  # of run.json, and of the records under results/
 CHECKPOINT = "checkpoint.safetensors"
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "frames.json")
-_OURS = (*MODEL_FILES, CHECKPOINT, "metrics.jsonl", "scores-*.json", "predictions-*.tsv", "decoded-*.jsonl")
-_OURS += ("surprisal.json", "link-*.json", "tensorboard/events.*", "run.json")  # run.json goes last
+_OURS = [*MODEL_FILES, CHECKPOINT, "metrics.jsonl", "scores-*.json", "predictions-*.tsv", "decoded-*.jsonl"]
+_OURS += ["surprisal.json", "link-*.json", "tensorboard/events.*", "run.json"]  # run.json goes last
 Record = dict[str, Any]
 
 

@@ -45,9 +45,10 @@ class Meter:
 
     def __init__(self, model: Bert, tokenizer: Tokenizer) -> None:
         self.model, self.tokenizer, self.known = model.eval(), tokenizer, dict[str, list[int]]()
-        self.start, self.end, self.mask, self.unknown = map(tokenizer.token_to_id, ("[CLS]", "[SEP]", MASK, "[UNK]"))
-        if None in (self.start, self.end, self.mask) or tokenizer.token_to_id("[PAD]") != 0:
-            raise UserError("the tokenizer is not BERT's: it needs [CLS], [SEP], [MASK], and [PAD] as token 0")
+        ids, special = tokenizer.get_vocab(), ("[CLS]", "[SEP]", MASK, "[UNK]")
+        if not ids.keys() >= set(special) or ids.get("[PAD]") != 0:
+            raise UserError(f"the tokenizer is not BERT's: it needs {', '.join(special)}, and [PAD] as token 0")
+        self.start, self.end, self.mask, self.unknown = (ids[token] for token in special)
 
     def pieces(self, text: str) -> list[int]:
         for word in (words := text.split()):
@@ -164,7 +165,7 @@ def link(meter: Meter, path: Path, given: Format) -> dict[str, Any]:
     places = [table.column([name]) for name in ("sentence", "gold", "category", "score")]
     if None in places:
         raise UserError(f"{path} is not a file of verdicts: evaluate.py writes one into a run, or to --verdicts")
-    items, groups = [], defaultdict(list)
+    items, groups = list[dict[str, Any]](), defaultdict(list)
     for line, cells in table.rows:
         sentence, lf, category, score = (cells[i or 0] for i in places)
         if not sentence or MASK in sentence:

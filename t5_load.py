@@ -145,7 +145,8 @@ def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
     if strays := [key for key in tensors if not UNUSED.search(key)]:
         raise UserError(f"{source}: the weights do not fit config.json: {strays[0]} has no place in the model")
     model.load_state_dict(state, assign=True)
-    return model.eval()
+    model.eval()
+    return model
 
 
 def load_t5(source: str, **changes: Any) -> T5 | Tagger:

@@ -52,7 +52,7 @@ def align(sentence: list[str], g: Graph, affinity: Affinity, cogs: bool) -> Grap
         if is_variable(x):
             groups[x in events, lemma.lstrip("*")].append(x)
     constants = {x for _, x in g.nodes if not is_variable(x)}
-    place, free = {}, {i for i, word in enumerate(sentence) if word not in constants}
+    place, free = dict[str, int](), {i for i, word in enumerate(sentence) if word not in constants}
     for (_, lemma), xs in sorted(groups.items(), key=lambda group: group[0][0]):  # nouns choose first
         best = sorted(free, key=lambda i: (-affinity(sentence[i], lemma), i))[: len(xs)]
         if len(best) < len(xs) or not affinity(sentence[best[-1]], lemma):

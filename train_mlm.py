@@ -71,10 +71,8 @@ def build_model(name: str, recipe: Recipe, source: str) -> Bert:
     if name == "pretrained":
         return t5_load.load_bert(source)
     torch.manual_seed(recipe.seed)
-    dropout = {"hidden_dropout_prob": recipe.dropout, "attention_probs_dropout_prob": recipe.dropout}
-    return Bert(
-        BertConfig(**t5_load.read_config(source, "bert") | dropout | {"max_shift": MAX_SHIFT * (name == "shifted")})
-    )
+    config = replace(BertConfig(**t5_load.read_config(source, "bert")), max_shift=MAX_SHIFT * (name == "shifted"))
+    return Bert(replace(config, hidden_dropout_prob=recipe.dropout, attention_probs_dropout_prob=recipe.dropout))
 
 
 @command

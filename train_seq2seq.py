@@ -103,7 +103,7 @@ def make_examples(
 def check_expressible(rows: list[Row], tagged: Sequence[list[str] | None]) -> int:
     lost = [row.sentence for row, tags in zip(rows, tagged, strict=False) if tags is None]
     if lost:
-        message = f"frames cannot express the LFs of {len(lost):,} of {len(rows):,} distinct training rows, such as {lost[0]!r}"
+        message = f"frames cannot express {len(lost):,} of {len(rows):,} distinct training LFs, as for {lost[0]!r}"
         if 2 * len(lost) > len(rows):
             raise UserError(f"{message}: use --target canonical")
         notice(f"{message}; they are left out")

@@ -387,7 +387,7 @@ def finish(folder: Path, record: Record, model: Model, tokenizer: Tokenizer, sta
     gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
     record |= {key: getattr(state, key) for key in ("steps", "examples_seen", "dev_loss", "best_step", "stopped_by")}
     record |= {"seconds": round(state.seconds, 1), "hardware": run_folder.hardware() + gpu, "device": device.type}
-    record |= {"processes": WORLD, "finished": datetime.now(UTC).isoformat()}
+    record |= {"processes": WORLD, "threads": torch.get_num_threads(), "finished": datetime.now(UTC).isoformat()}
     write_json(folder / "run.json", record | more)
     (folder / CHECKPOINT).unlink(missing_ok=True)
     notice(
