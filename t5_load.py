@@ -1,7 +1,6 @@
 """From a hub name or a folder to a model and its tokenizer, and back, in the layout that `transformers` uses."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -82,7 +81,7 @@ def fetch(source: str, *filenames: str) -> Path:
         raise UserError(f"{source} has no {wanted}")
     import huggingface_hub as hub
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its retries would bury our one line
+    hub.logging.set_verbosity_error()  # its retries would bury our one line
     try:
         cached = [hub.try_to_load_from_cache(source, filename) for filename in filenames]
     except ValueError as error:

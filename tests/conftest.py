@@ -1,6 +1,8 @@
 """Small models and data of our own making, and the gates for tests that need the real ones."""
 
+import functools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ import t5_load
 import train_mlm
 import train_seq2seq
 from cli import UserError
-from model import Bert, BertConfig
+from model import T5, Bert, BertConfig, T5Config
 from reader import tsv
 
 ROOT = Path(__file__).parent.parent
@@ -39,17 +41,27 @@ def outside_check(name):
     return path
 
 
-def hub(name):
+@functools.cache  # without a network, each try takes a while
+def hub_fault(name):
     try:
         t5_load.fetch(name, "config.json")
         t5_load.fetch(name, "model.safetensors")
     except UserError as error:
-        absent(str(error))
+        return str(error)
+
+
+def hub(name):
+    if fault := hub_fault(name):
+        absent(fault)
     return name
 
 
 def args(*values):
     return [str(value) for value in values]
+
+
+def script(name, *flags):
+    return args(sys.executable, ROOT / f"{name}.py", *flags)
 
 
 @pytest.fixture
@@ -75,6 +87,16 @@ def small_data(tmp_path_factory):
     parts = {"train": corpus["train"][-600:], "dev": corpus["dev"][:24], "test": corpus["test"][:24]}
     for split, rows in (parts | {"gen": corpus["gen"][::17]}).items():
         (folder / f"{split}.tsv").write_text(tsv(rows))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_t5(tmp_path_factory):
+    """A folder like the hub's T5s, which knows the builtin corpus's words."""
+    folder = tmp_path_factory.mktemp("t5")
+    tokenizer = t5_load.word_tokenizer(f"{row[0]} {row[1]}" for rows in grammar.corpus().values() for row in rows)
+    torch.manual_seed(0)
+    t5_load.save(folder, T5(T5Config(tokenizer.get_vocab_size(), 32, 8, 64, 2, 2, 4)), tokenizer)
     return folder
 
 

@@ -1,0 +1,137 @@
+"""Lookup, downloads from a server on loopback, rows, samples and batches."""
+
+import random
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from conftest import real
+
+import data
+import grammar
+from cli import UserError
+from data import Row
+from reader import tsv
+
+FILES = {split: tsv(rows[:5]).encode() for split, rows in grammar.corpus().items()}
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves FILES as `cogs`. Each request first takes a fault from `server.faults`, while there are any."""
+    release = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.server.requests += 1
+            fault = self.server.faults.pop() if self.server.faults else None
+            body = FILES[self.path.removeprefix("/cogs/").removesuffix(".tsv")]
+            if fault == "silent":
+                return release.wait()
+            self.send_response(404 if fault == "missing" else 200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write({"short": body[:20], "changed": body.upper()}.get(fault, body))
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.faults = 0, []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("NANOCOGS_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        monkeypatch.delenv("NANOCOGS_DATA", raising=False)
+        monkeypatch.setitem(data.CHECKSUMS, "cogs", tuple(data.blob_id(FILES[split]) for split in data.SPLITS))
+        monkeypatch.setattr(data.time, "sleep", lambda _: None)
+        yield server
+        release.set()
+        server.shutdown()
+
+
+def test_download_retries_then_caches_and_mends_the_cache(server):
+    server.faults = ["short", "changed"]
+    dataset = data.find("cogs", "cogs")
+    assert dataset.record()["official"] == list(data.SPLITS) and server.requests == 6
+    assert data.find("cogs", "cogs") == dataset and server.requests == 6
+    dataset.files["dev"].write_text("damaged")
+    assert data.find("cogs", "cogs").files["dev"].read_bytes() == FILES["dev"]
+
+
+@pytest.mark.parametrize(
+    "fault,cause", [("short", "cut short"), ("changed", "check sum"), ("missing", "404"), ("silent", "timed out")]
+)
+def test_a_failed_download_leaves_nothing(server, tmp_path, monkeypatch, fault, cause):
+    server.faults = [fault] * 9
+    if fault == "silent":
+        monkeypatch.setattr(data, "TIMEOUT", 0.2)
+    with pytest.raises(UserError, match=cause):
+        data.find("cogs", "cogs")
+    assert server.requests == data.ATTEMPTS and not any(path.is_file() for path in tmp_path.rglob("*"))
+
+
+def test_only_data_that_was_not_named_falls_back(server, capsys):
+    server.faults = ["missing"] * 9
+    dataset = data.find(None, "cogs")
+    assert (dataset.name, dataset.benchmark) == ("builtin", None)
+    assert "404" in capsys.readouterr().err
+
+
+def test_a_local_copy_comes_first_and_is_not_held_to_its_check_sums(server, tmp_path, monkeypatch):
+    (tmp_path / "cogs").mkdir()
+    (tmp_path / "cogs/train.tsv").write_bytes(FILES["dev"] + FILES["test"])
+    monkeypatch.setenv("NANOCOGS_DATA", str(tmp_path))
+    dataset = data.find("cogs", "cogs")
+    assert len(dataset.rows("train")) == 10 and dataset.record()["official"] == [] and server.requests == 0
+
+
+def test_check_sums_are_git_blob_ids():
+    assert data.blob_id(b"hello\n") == "ce013625030ba8dba906f756967f9e9ca394464a"
+
+
+@pytest.mark.parametrize(
+    "line,message",
+    [
+        ("A fox .\t\tx", "no logical form"),
+        ("A fox .\tfox ( 1 )", "no category"),
+        ("A fox .\tfox ( 1\tx", "not a logical form"),
+        ("A fox .\tfox ( 1 )\tx\ty", "4 cells"),
+    ],
+)
+def test_a_bad_row_is_named_by_file_and_line(tmp_path, line, message):
+    (path := tmp_path / "train.tsv").write_text(tsv(grammar.corpus()["dev"][:50]) + line)
+    with pytest.raises(UserError, match=rf"train.tsv:51: .*{message}"):
+        data.read_rows(path)
+
+
+def test_a_header_may_put_the_columns_in_any_order(tmp_path):
+    (path := tmp_path / "x.csv").write_text('id,Category,LF,Sentence\n1,mine,"p ( 1 , 2 )",A fox .\n')
+    assert data.read_rows(path) == [Row("A fox .", "p ( 1 , 2 )", "mine")]
+
+
+def test_samples_are_fixed_and_nested():
+    rows = data.find("builtin", "").rows("gen")
+    assert set(Counter(row.category for row in data.sample(rows, 7)).values()) == {7}
+    assert set(data.sample(rows, 3)) < set(data.sample(rows, 7)) == set(data.sample(rows[::-1], 7))
+
+
+@pytest.mark.parametrize("like_lengths", [False, True])
+def test_batches_and_pieces_hold_each_example_once(like_lengths):
+    lengths = random.Random(0).choices(range(1, 90), k=1003)
+    epoch = data.batches(lengths, 10, random.Random(0), like_lengths)
+    assert sorted(sum(epoch, [])) == list(range(1003)) and max(map(len, epoch)) == 10
+    assert (sum(len(b) * max(lengths[i] for i in b) for b in epoch) < 1.2 * sum(lengths)) == like_lengths
+    pieces = data.pieces(lengths, 500, 20)
+    assert sorted(sum(pieces, [])) == list(range(1003))
+    assert all(len(p) * lengths[p[0]] <= min(500, sum(lengths[i] for i in p) + 20) for p in pieces)
+
+
+def test_nonce_replaces_every_form_of_the_held_out_words():
+    rows = real("cogs").rows("train") + real("cogs").rows("gen")
+    before, after = (
+        {w for row in side for w in f"{row.sentence} {row.lf}".split()} for side in (rows, data.with_nonce(rows))
+    )
+    assert before - after == set(data.NONCE) and after - before == set(data.NONCE.values())
+    assert not [word for word in after if word.lower().startswith(tuple(held.lower() for held in data.NONCE))]

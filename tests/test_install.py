@@ -1,0 +1,57 @@
+"""The installed product, from a wheel and from a git URL, beside Hugging Face's `evaluate`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT, args
+
+pytestmark = pytest.mark.slow
+
+
+def run(*command, cwd=None):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(args(*command), cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_install(tmp_path, small_bert, small_data):
+    source, home, bin_ = tmp_path / "source", tmp_path / "home", tmp_path / "env/bin"
+    source.mkdir()
+    for path in [*ROOT.glob("*.py"), *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE"))]:
+        shutil.copy(path, source)
+    for step in "init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m test":
+        run("git", *step.split(), cwd=source)
+    run(sys.executable, "-m", "venv", bin_.parent)
+    pip = bin_ / "python", "-m", "pip"
+    run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    run(*pip, "install", "--no-compile", "-c", ROOT / "requirements.txt", *tmp_path.glob("*.whl"), "evaluate")
+
+    home.mkdir()
+    for name in "data", "model":
+        (home / f"{name}.py").write_text("raise SystemExit('the user has a file of this name')")
+    (home / "probes.tsv").write_text("sentence\ttarget\nAda [MASK] .\tsang\n")
+
+    def nanocogs(words, *more):
+        return run(bin_ / "nanocogs", *words.split(), *more, cwd=home)
+
+    nanocogs("train-seq2seq --size tiny --head tagger --max-steps 5 --data", small_data)
+    assert json.loads(nanocogs("evaluate --split test --json"))["overall"]["total"] == 24
+    assert "Table 1" in nanocogs(
+        "train-mlm --recipe paper --per-cell 2 --out runs/mlm --data", small_data, "--model", small_bert
+    )
+    assert "surprisal_bits" in nanocogs("surprisal --run runs/mlm --probes probes.tsv")
+    assert "Table 4" in nanocogs("report")
+    code = "from nanocogs.logical_form import exact_match as m; import sys; print(m('a(1)', 'a(2)'), 'torch' in sys.modules)"
+    assert run(bin_ / "python", "-c", code, cwd=home) == "True False\n"
+    assert (
+        run(bin_ / "python", "-c", "import evaluate; print(evaluate.load.__module__)", cwd=home) == "evaluate.loading\n"
+    )
+
+    run(*pip, "uninstall", "--yes", "nanocogs")
+    run(*pip, "install", f"git+{source.as_uri()}")
+    assert json.loads(nanocogs("evaluate --split dev --json"))["overall"]["total"] == 24

@@ -1,0 +1,174 @@
+"""The scorer against outside verdicts, a brute-force matcher, and LFs made to be hard."""
+
+import csv
+import gzip
+import itertools
+import random
+import re
+from collections import Counter
+
+import pytest
+from conftest import outside_check, real
+
+import data
+from logical_form import conjunct_f1, depth, difference, exact_match, parse, spell, well_formed, why
+
+GOLD = (
+    "* owl ( 7 ) ; barn ( 2 ) ; Ada ( 40 ) ; nmod . in ( 7 , 2 ) AND see ( 5 ) AND agent ( 5 , 7 ) AND theme ( 5 , 40 )"
+)
+
+
+def disguise(lf, rng):
+    """The same LF with other variables and its conjuncts in another order."""
+    if parse(lf) is None:
+        return lf
+    variables = sorted(set(re.findall(r"\d+", lf)))
+    names = dict(zip(variables, map(str, rng.sample(range(9999), len(variables))), strict=True))
+    conjuncts = re.split(" ; | AND ", re.sub(r"\d+", lambda found: names[found[0]], lf))
+    rng.shuffle(conjuncts)
+    return " AND ".join(conjuncts)
+
+
+def brute_force(a, b):
+    xs, ys = (sorted({x for _, arguments in side for x in arguments if x.isdecimal()}) for side in (a, b))
+    renamings = (
+        (dict(zip(xs, order, strict=True)) for order in itertools.permutations(ys)) if len(xs) == len(ys) else []
+    )
+    return any(Counter((p, tuple(names.get(x, x) for x in xs)) for p, xs in a) == Counter(b) for names in renamings)
+
+
+def write(conjuncts):
+    return " AND ".join(map(spell, conjuncts))
+
+
+def rings(*sizes):
+    starts = itertools.accumulate(sizes, initial=0)
+    edges = [(s + i, s + (i + 1) % n) for s, n in zip(starts, sizes, strict=False) for i in range(n)]
+    return " AND ".join(f"box ( {x} ) AND nmod . in ( {x} , {y} )" for x, y in edges)
+
+
+def test_the_reference_scorers_verdicts():
+    with gzip.open(outside_check("scorer_pairs.tsv.gz"), "rt", newline="") as file:
+        pairs = list(csv.DictReader(file, delimiter="\t"))
+    verdicts = Counter((exact_match(p["gold"], p["prediction"]), p["match"] in ("1", "True")) for p in pairs)
+    assert verdicts.keys() == {(True, True), (False, False)} and verdicts.total() == 5000
+
+
+@pytest.mark.parametrize("name", data.CHECKSUMS)
+def test_every_gold_lf_matches_its_disguise(name):
+    rng, dataset = random.Random(0), real(name)
+    lfs = {row.lf: None for split in data.SPLITS for row in dataset.rows(split)}
+    assert len(lfs) > 40_000
+    assert [lf for lf in lfs if not exact_match(lf, disguise(lf, rng))] == []
+
+
+def test_agrees_with_brute_force():
+    rng, outcomes = random.Random(0), Counter()
+    for _ in range(4000):
+        things = [*map(str, range(rng.randint(1, 5))), *["Ada"] * rng.randint(0, 1)]
+        arities = rng.choice(([2], [1, 2, 2], [1, 2, 3]))
+        a = [(rng.choice("ppq"), tuple(rng.choices(things, k=rng.choice(arities)))) for _ in range(rng.randint(1, 7))]
+        b, i, j = list(a), rng.randrange(len(a)), rng.randrange(len(a))
+        if rng.random() < 0.8:  # swap two last arguments: the counts of everything stay the same
+            b[i], b[j] = (a[i][0], a[i][1][:-1] + a[j][1][-1:]), (a[j][0], a[j][1][:-1] + a[i][1][-1:])
+        expected = brute_force(a, b)
+        assert exact_match(write(a), disguise(write(b), rng)) == expected, (a, b)
+        outcomes[expected] += 1
+    assert min(outcomes[True], outcomes[False]) > 500
+
+
+def test_agrees_with_brute_force_where_all_nodes_look_alike():
+    rng, outcomes = random.Random(1), Counter()
+    for _ in range(300):
+        n = rng.randint(2, 5)
+        a, b = (
+            [("p", (str(x), str(y))) for _ in range(2) for x, y in enumerate(rng.sample(range(n), n))] for _ in "ab"
+        )
+        outcomes[expected := brute_force(a, b)] += 1
+        assert exact_match(write(a), write(b)) == expected, (a, b)
+    assert min(outcomes[True], outcomes[False]) > 30
+
+
+def test_look_alikes():
+    rng = random.Random(0)
+    chain = " AND ".join(f"box ( {i} ) AND nmod . in ( {i} , {i + 1} )" for i in range(500))
+    clauses = " AND ".join(f"owl ( {i} ) AND sing ( {i + 1} ) AND agent ( {i + 1} , {i} )" for i in range(0, 900, 2))
+    for lf in chain, clauses, rings(200), rings(*[3, 4] * 30):
+        assert exact_match(lf, disguise(lf, rng))
+    assert not exact_match(chain, disguise(chain.replace("( 250 , 251 )", "( 251 , 250 )"), rng))
+    assert not exact_match(rings(60), disguise(rings(30, 30), rng))
+    assert not exact_match(rings(*[6] * 20), disguise(rings(*[6] * 19, 3, 3), rng))
+
+
+@pytest.mark.parametrize(
+    "gold,prediction,expected",
+    [
+        (GOLD, GOLD.replace(" ", "") + "\t\n", True),
+        (GOLD, GOLD.replace(";", "AND"), True),
+        (GOLD, GOLD + " AND " + disguise(GOLD, random.Random(0)), False),
+        (GOLD, GOLD + " AND see ( 5 )", False),
+        (GOLD, GOLD + " AND", False),
+        ("see . agent ( x _ 1 , Ada )", "see . agent ( x _ 9 , Ada )", True),
+        ("see . agent ( x _ 1 , Ada )", "see . agent ( x _ 1 , Leo )", False),
+        ("LAMBDA a . owl ( a )", "LAMBDA a.owl(a)", True),
+        ("LAMBDA a . owl ( a )", "LAMBDA b . owl ( b )", False),
+        ("Ada", "Ada", True),
+        ("", "", False),
+    ],
+)
+def test_the_rule(gold, prediction, expected):
+    assert exact_match(gold, prediction) is expected
+
+
+def test_nonsense_is_wrong_and_never_raises():
+    rng, bits = random.Random(0), [*"(),;*.\0\n²٣ ", "AND", "LAMBDA", "x _", "7", "owl", "\ud800", "9" * 5000]
+    for _ in range(3000):
+        tokens = GOLD.split()
+        for _ in range(rng.randint(1, 4)):
+            tokens[rng.randrange(len(tokens))] = rng.choice(bits)
+        for text in " ".join(tokens), "".join(rng.choices(bits, k=rng.randrange(12))):
+            same = exact_match(GOLD, text)
+            assert same == brute_force(parse(GOLD), parse(text) or []) or "9999" in text
+            assert (why(GOLD, text) is None) == same == (conjunct_f1(GOLD, text) == 1)
+            assert depth(text, "nmod") >= 0 and (well_formed(text) or parse(text) is None)
+
+
+def test_parse_undoes_spell_however_it_is_spaced():
+    rng = random.Random(0)
+    for _ in range(500):
+        conjuncts = [
+            (rng.choice(("*owl", "nmod.in", "see.agent", "café")), tuple(rng.choices(("3", "x_12", "Ada"), k=k)))
+            for k in rng.choices((1, 2), k=rng.randint(1, 6))
+        ]
+        assert parse(re.sub(" ", lambda _: rng.choice(("", " ", "\t", "\n ")), write(conjuncts))) == conjuncts
+
+
+@pytest.mark.parametrize(
+    "old,new,cause",
+    [
+        ("theme ( 5 , 40 )", "theme ( 5", "cut off"),
+        ("barn ( 2 )", "barn 2 )", "ill-formed"),
+        ("40", "2", "shared variable"),
+        ("see", "saw", "wrong word"),
+        ("Ada", "ada", "letter case"),
+        ("* owl", "owl", "definiteness"),
+        ("theme", "recipient", "wrong role"),
+        ("( 7 , 2 )", "( 40 , 2 )", "wrong attachment"),
+        ("nmod . in ( 7 , 2 ) AND", "", "missing conjunct"),
+        ("see ( 5 )", "see ( 5 ) AND recipient ( 5 , 2 )", "extra conjunct"),
+        (GOLD, "* owl ( x _ 1 ) ; see . agent ( x _ 5 , x _ 1 )", "other format"),
+    ],
+)
+def test_causes(old, new, cause):
+    assert why(GOLD, GOLD.replace(old, new)) == cause
+
+
+def test_difference_shows_only_the_real_one():
+    prediction = disguise(GOLD.replace("( 7 , 2 )", "( 40 , 2 )"), random.Random(0))
+    assert difference(GOLD, prediction) == ([("nmod.in", ("7", "2"))], [("nmod.in", ("40", "2"))])
+    assert conjunct_f1(GOLD, prediction) == pytest.approx(6 / 7)
+
+
+def test_depth():
+    lf = "nmod . in ( 1 , 2 ) AND nmod . on ( 2 , 3 ) AND nmod . on ( 7 , 8 ) AND say . ccomp ( x _ 4 , x _ 5 )"
+    assert (depth(lf, "nmod"), depth(lf, "ccomp"), depth(GOLD, "ccomp")) == (2, 1, 0)

@@ -1,0 +1,76 @@
+"""The report, its records, and users' text in each format."""
+
+import json
+import shutil
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from conftest import args
+
+import evaluate
+import grammar
+import run_folder
+import summary
+from reader import tsv
+from report import main
+from tables import Table
+
+NASTY = r"<b>$x^$|\end{a}&[a](b)_%"
+
+
+@pytest.fixture
+def runs(tagger_run, mlm_run, tmp_path):
+    only_the_run = shutil.ignore_patterns("scores-*", "link-*")
+    shutil.copytree(mlm_run, tmp_path / "runs/mlm", ignore=only_the_run)
+    parser = shutil.copytree(tagger_run, tmp_path / "runs/tagger", ignore=only_the_run)
+    evaluate.main(args("--run", parser, "--limit", 10))
+    return tmp_path / "runs"
+
+
+def test_escapes():
+    table = Table("t", ["h"], [[NASTY + "\n\x1b"]])
+    assert NASTY + r"\n\x1b" in table.text()
+    assert "&lt;b&gt;" in table.html() and "<b>" not in table.html()
+    assert r"\<b\>\$x^\$\|\\end{a}\&\[a\](b)\_%" in table.markdown()
+    assert r"\$x\textasciicircum{}\$\textbar{}\textbackslash{}end\{a\}\&{[}a](b)\_\%" in table.latex()
+
+
+def test_the_page_is_whole_and_users_text_stays_text(runs, tmp_path):
+    scores = runs / "tagger/scores-gen-limit10.json"
+    scores.write_text(scores.read_text().replace('"cp_recursion"', json.dumps(NASTY)))
+    (runs / "tagger").rename(runs / "<b>")
+    main(args(runs, "--out", out := tmp_path / "report"))
+    page = (out / "index.html").read_text()
+    assert all(text in page for text in ("Table 1", "Table 2", "Table 3", "Table 4", "Sample errors: &lt;b&gt;"))
+    assert "<b>" not in page and "http" not in page.replace("base64,", "\0").split("\0")[0]
+    assert page.count('src="') == page.count('src="data:') == len(list(out.glob("*.svg"))) == 5
+    assert NASTY in "".join(ElementTree.parse(next(out.glob("accuracy-by-category*"))).getroot().itertext())
+    assert NASTY not in (out / "tables.md").read_text() + (out / "tables.tex").read_text()
+
+
+def test_records_hold_no_rows_and_give_the_same_tables_without_matplotlib(runs, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    main(args(runs, "--record", tmp_path / "results"))
+    records = "".join(path.read_text() for path in (tmp_path / "results").iterdir())
+    assert not any(sentence in records for sentence, _, _ in grammar.corpus()["gen"])
+    for name, places in ("a", [runs]), ("b", [tmp_path / "results"]), ("c", [runs, tmp_path / "results"]):
+        main(args(*places, "--out", tmp_path / name))
+    a, b, c = ((tmp_path / name / "tables.md").read_text() for name in "abc")
+    assert a == c and a.startswith(b) and "Table 4" in b and "no figures" in capsys.readouterr().err
+
+
+def test_seeds_are_pooled_and_other_settings_are_not(runs):
+    def variant(percent, **flags):
+        record = run_folder.summary(runs / "tagger")
+        record["scores"]["gen-limit10"]["overall"]["percent"] = percent
+        return record | {"seed": flags["seed"], "flags": record["flags"] | flags}
+
+    table = summary.accuracy_tables([variant(10, seed=0), variant(20, seed=1), variant(70, seed=0, lr=0.5)])[0]
+    assert [(row[0].split(", ")[-1], row[-1]) for row in table.rows] == [("lr 0.001", "15.0 ± 7.1"), ("lr 0.5", "70.0")]
+
+
+def test_nothing_to_report(tmp_path, fails):
+    (tmp_path / "notes.tsv").write_text(tsv([("a", "b")]))
+    assert "no finished runs" in fails(main, tmp_path)
+    assert "does not exist" in fails(main, tmp_path / "nowhere")

@@ -1,0 +1,228 @@
+"""One update is the same however it is shared out, and a run survives whatever stops it."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from conftest import ROOT, args, script
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+import evaluate
+import run_folder
+import t5_load
+import train_mlm
+import training
+from model import T5, T5Config
+from run_folder import CHECKPOINT
+from train_seq2seq import main
+from training import Example, Learner, collate, count_labels
+
+
+@pytest.fixture
+def flags(small_t5, small_data):
+    return args("--model", small_t5, "--data", small_data, "--batch-size", 7, "--max-steps", 60, "--lr", 3e-3)
+
+
+def random_examples(count):
+    rng = random.Random(0)
+    return [Example(*(rng.choices(range(2, 50), k=rng.randint(1, 40)) for _ in "st")) for _ in range(count)]
+
+
+def random_model(dropout=0.0):
+    torch.manual_seed(0)
+    return T5(T5Config(50, 32, 8, 64, 2, 2, 4, dropout_rate=dropout))
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def log(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+
+
+def stop_at(monkeypatch, step, action):
+    update, calls = Learner.update, iter(range(1, 10**6))
+
+    def patched(self, *given):
+        if next(calls) == step:
+            action(self)
+        return update(self, *given)
+
+    monkeypatch.setattr(Learner, "update", patched)
+
+
+def test_a_split_batch_has_the_gradient_of_the_padded_one():
+    examples, whole, cut = random_examples(64), random_model(), random_model()
+    (whole(collate(examples, torch.device("cpu"))) / count_labels(examples)).backward()
+    assert len(training.split(examples, cut, 100)) > 10
+    Learner(cut, max_tokens=100).backward(examples)
+    for a, b in zip(whole.parameters(), cut.parameters(), strict=True):
+        torch.testing.assert_close(a.grad, b.grad, atol=1e-6, rtol=1e-4)
+
+
+def test_the_bf16_path_on_cpu(monkeypatch):
+    examples, learner = random_examples(8), Learner(random_model(0.1))
+    exact = training.mean_loss(learner.model, examples)
+    monkeypatch.setattr(training, "autocast", lambda _: torch.autocast("cpu", torch.bfloat16))
+    rounded = training.mean_loss(learner.model, examples)
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.02)
+    losses = [learner.update(examples, 3e-3).item() for _ in range(15)]
+    assert losses[-1] < 0.9 * losses[0] and learner.model.embedding.weight.dtype == torch.float32
+
+
+def test_kill_9_then_resume_ends_bit_for_bit_the_same(flags, tmp_path, fails):
+    main([*flags, "--out", str(tmp_path / "alone")])
+    folder = tmp_path / "killed"
+    again = [*flags, "--out", str(folder), "--resume", "--save-every", "1"]
+    for lines in 2, 5:  # saving at every step makes it likely that the kill lands in a save
+        with subprocess.Popen(script("train_seq2seq", *again), stderr=subprocess.PIPE, text=True) as process:
+            path = folder / "metrics.jsonl"
+            wait_for(lambda path=path, lines=lines: path.exists() and path.read_text().count("\n") >= lines, process)
+            process.send_signal(signal.SIGSTOP)
+            assert "another process" in fails(main, *again)
+            process.kill()
+            assert ("starting afresh" if lines == 2 else "resuming at step") in process.stderr.read()
+    main(again)
+    assert weights(folder) == weights(tmp_path / "alone")
+    assert [row["step"] for row in log(folder)] == sorted({row["step"] for row in log(folder)})
+    assert {path.name for path in folder.iterdir()} == {path.name for path in (tmp_path / "alone").iterdir()}
+
+
+@pytest.mark.parametrize("code", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_exits(small_bert, small_data, tmp_path, monkeypatch, code):
+    flags = args("--recipe", "shifted", "--model", small_bert, "--data", small_data, "--epochs", 2, "--per-cell", 2)
+    train_mlm.main([*flags, "--out", str(tmp_path / "alone")])
+    stop_at(monkeypatch, 7, lambda _: os.kill(os.getpid(), code))
+    with pytest.raises(SystemExit) as stop:
+        train_mlm.main([*flags, "--out", str(tmp_path / "run")])
+    assert stop.value.code == 128 + code and (tmp_path / "run" / CHECKPOINT).exists()
+    train_mlm.main([*flags, "--out", str(tmp_path / "run"), "--resume"])
+    assert weights(tmp_path / "run") == weights(tmp_path / "alone")
+
+
+def test_a_timed_run_resumes_its_budget(flags, tmp_path, monkeypatch):
+    clock, flags = [0.0], [*flags, "--out", str(tmp_path), "--minutes", "0.5", "--resume"]
+    update = Learner.update
+
+    def one_second(self, *given):
+        clock[0] += 1
+        if clock[0] == 12:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return update(self, *given)
+
+    monkeypatch.setattr(Learner, "update", one_second)
+    monkeypatch.setattr(training.time, "monotonic", lambda: clock[0])
+    with pytest.raises(SystemExit):
+        main(flags)
+    clock[0] += 1000
+    main(flags)
+    record = run_folder.read(tmp_path)
+    assert (record["steps"], record["seconds"], record["stopped_by"]) == (30, 30, "minutes")
+    assert log(tmp_path)[-1]["lr"] == pytest.approx(3e-3 / 30)
+
+
+def test_a_run_is_never_overwritten_unasked(flags, small_data, tmp_path, fails, capsys):
+    flags = [*flags, "--max-steps", "2", "--out", str(tmp_path)]
+    main(flags)
+    before = weights(tmp_path)
+    assert "already holds a run" in fails(main, *flags)
+    assert "--lr was 0.003, is 0.5" in fails(main, *flags, "--resume", "--lr", 0.5)
+    assert "the check sum of train was" in fails(main, *flags, "--resume", "--data", "builtin")
+    main([*flags, "--resume"])
+    assert "already finished" in capsys.readouterr().err and weights(tmp_path) == before
+    (tmp_path / "notes.txt").write_text("mine")
+    main([*flags, "--overwrite", "--seed", "1"])
+    assert weights(tmp_path) != before and (tmp_path / "notes.txt").exists()
+    (tmp_path / "run.json").unlink()
+    assert "not a run folder" in fails(main, *flags, "--overwrite")
+
+
+@pytest.mark.parametrize("fault,message", [("disk", "No space"), ("nan", "not finite"), ("memory", "out of memory")])
+def test_a_fault_keeps_the_last_good_checkpoint(flags, tmp_path, monkeypatch, fails, fault, message):
+    def half_written(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise SafetensorError("No space left on device")
+
+    def strike(learner):
+        if fault == "disk":
+            patch.setattr(t5_load, "save_file", half_written)
+        elif fault == "nan":
+            learner.model.encoder.norm.weight.data[0] = torch.nan
+        else:
+            torch.empty(2**60, dtype=torch.uint8)
+
+    flags = [*flags, "--max-steps", "9", "--save-every", "3", "--out"]
+    with monkeypatch.context() as patch:
+        stop_at(patch, 5, strike)
+        assert message in fails(main, *flags, tmp_path / "run")
+    assert not list((tmp_path / "run").glob("*.part"))
+    assert load_file(tmp_path / "run" / CHECKPOINT)["0/step"] == 3
+    main(args(*flags, tmp_path / "run", "--resume"))
+    main(args(*flags, tmp_path / "alone"))
+    assert weights(tmp_path / "run") == weights(tmp_path / "alone")
+
+
+def test_early_stopping_keeps_the_best_weights(flags, tmp_path, monkeypatch):
+    losses, seen = iter([3.0, 1.0, 2.0, 1.5]), []
+
+    def dev_loss(model, *_):
+        seen.append(model.embedding.weight.detach().clone())
+        return next(losses)
+
+    monkeypatch.setattr(training, "mean_loss", dev_loss)
+    monkeypatch.setattr(training, "DEV_GAP", 1)
+    main([*flags, "--patience", "2", "--out", str(tmp_path), "--tensorboard"])
+    record = run_folder.read(tmp_path)
+    assert (record["stopped_by"], record["best_step"], record["steps"]) == ("early stopping", 12, 24)
+    assert torch.equal(load_file(tmp_path / "model.safetensors")["shared.weight"], seen[1])
+    assert b"dev_loss" in next((tmp_path / "tensorboard").iterdir()).read_bytes()
+
+
+def torchrun(name, *flags):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    command += ["--local-addr=127.0.0.1", "--", str(ROOT / f"{name}.py"), *args(*flags)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_two_processes_do_as_one(flags, tmp_path, capsys):
+    """600 rows in batches of 599 end each epoch with one example, which leaves a process with none."""
+    one, two = tmp_path / "one", tmp_path / "two"
+    flags = [*flags, "--batch-size", "599", "--dropout", "0", "--max-steps", "4", "--lr", "1e-3", "--device", "cpu"]
+    main([*flags, "--out", str(one)])
+    assert torchrun("train_seq2seq", *flags, "--out", two).stderr.count("saved ") == 1
+    assert [row["loss"] for row in log(two)] == pytest.approx([row["loss"] for row in log(one)], rel=1e-5)
+    torch.testing.assert_close(*(load_file(run / "model.safetensors") for run in (one, two)), atol=1e-4, rtol=0)
+    assert run_folder.read(two)["processes"] == 2
+
+
+def test_two_processes_agree_to_stop_early(flags, tmp_path):
+    torchrun(
+        "train_seq2seq", *flags, "--max-steps", 300, "--lr", 30, "--patience", 1, "--device", "cpu", "--out", tmp_path
+    )
+    assert run_folder.read(tmp_path)["stopped_by"] == "early stopping"
+
+
+def test_two_processes_score_as_one(tagger_run, tmp_path, capsys):
+    for name in "one", "two":
+        shutil.copytree(tagger_run, tmp_path / name, ignore=shutil.ignore_patterns("decoded-*"))
+    evaluate.main(args("--run", tmp_path / "one", "--json", "--device", "cpu"))
+    one = json.loads(capsys.readouterr().out)
+    two = json.loads(torchrun("evaluate", "--json", "--device", "cpu", "--run", tmp_path / "two").stdout)
+    assert one["categories"] == two["categories"] and one["overall"]["correct"] and two["decoded"] == 1100
