@@ -171,6 +171,8 @@ def read_rows(path: Path, given: Format = AUTO) -> list[Row]:
             raise UserError(f"{path}:{number}: no {missing}; a row is a sentence, a logical form and a category")
         if not well_formed(lf) or ("(" not in lf and len(sentence.split()) > 1):
             raise UserError(f"{path}:{number}: {lf[:60]!r} is not a logical form")
+        if category.endswith(".") and len(sentence.split()) == 1 < len(category.split()):
+            raise UserError(f"{path}:{number}: the sentence is in the category's place; put it first, or add a header")
         rows.append(Row(sentence, lf, category or "all"))
     return rows
 

@@ -200,10 +200,10 @@ def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NA
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:
             raise UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE:,} characters")
-    first = next((line for line in lines if line.strip()), "")
-    if not given.delimiter and re.match(r'\s*\{\s*"', first):
+    start_lines = list(islice((line for line in lines if line.strip()), 3))
+    if not given.delimiter and any(re.match(r'\s*\{\s*".*\}\s*$', line) for line in start_lines):
         return read_json_rows(path, lines)
-    if not given.delimiter and re.match(r'\s*(\[\s*(\{|"|$)|\{\s*$)', first):
+    if not given.delimiter and re.match(r'\s*(\[\s*(\{|"|$)|\{\s*("|$))', "".join(start_lines[:1])):
         raise UserError(f"{path} looks like JSON: save it as JSON Lines, one object a line, or name its --delimiter")
     name = given.delimiter or find_delimiter(path, lines, names)
     delimiter = DELIMITERS[name]

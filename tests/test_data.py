@@ -97,6 +97,7 @@ def test_check_sums_are_git_blob_ids():
         ("A fox .\t\tx", "no logical form"),
         ("A fox .\tfox ( 1 )", "no category"),
         ("A fox .\tfox ( 1\tx", "not a logical form"),
+        ("x\tfox ( 1 )\tA fox .", "in the category's place"),
         ("A fox .\tfox ( 1 )\tx\ty", "4 cells"),
     ],
 )

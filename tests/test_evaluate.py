@@ -121,8 +121,10 @@ def test_unclear_columns_ask_for_the_flag_that_settles_them(score, file, fails):
 
 
 def test_scoring_a_file_does_not_import_torch(file):
-    code = f"import evaluate, sys; evaluate.main(['--predictions', {str(file(GUESSES))!r}]); sys.exit('torch' in sys.modules)"
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    code = "import evaluate, sys; evaluate.main(); sys.exit('torch' in sys.modules)"
+    done = subprocess.run(
+        args(sys.executable, "-c", code, "--predictions", file(GUESSES)), cwd=ROOT, capture_output=True, text=True
+    )
     assert done.returncode == 0 and "825/1100" in done.stdout
 
 

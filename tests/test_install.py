@@ -46,7 +46,8 @@ def test_install(tmp_path, small_bert, small_data):
     )
     assert "surprisal_bits" in nanocogs("surprisal --run runs/mlm --probes probes.tsv")
     assert "Table 4" in nanocogs("report")
-    code = "from nanocogs.logical_form import exact_match as m; import sys; print(m('a(1)', 'a(2)'), 'torch' in sys.modules)"
+    code = "from nanocogs.logical_form import exact_match; import sys"
+    code += "; print(exact_match('a(1)', 'a(2)'), 'torch' in sys.modules)"
     assert run(bin_ / "python", "-c", code, cwd=home) == "True False\n"
     assert (
         run(bin_ / "python", "-c", "import evaluate; print(evaluate.load.__module__)", cwd=home) == "evaluate.loading\n"
