@@ -6,7 +6,7 @@
 paper       from random weights, 3 epochs at 5e-5
 converged   from random weights, until held-out loss levels off
 pretrained  the hub's BERT-tiny, untouched
-shifted     a control: as converged, with each sentence at a random position
+shifted     a control: from random weights, with each sentence at a random position
 """
 
 import argparse
@@ -36,7 +36,7 @@ RECIPES = {
     "paper": Recipe(epochs=3, lr=5e-5, batch_size=128),
     "converged": Recipe(epochs=10, lr=2e-3, batch_size=128, warmup=0.04),
     "pretrained": Recipe(epochs=0, lr=0, batch_size=0),
-    "shifted": Recipe(epochs=20, lr=2e-3, batch_size=128, warmup=0.04),
+    "shifted": Recipe(epochs=20, lr=1e-3, batch_size=128, warmup=0.04),
 }
 MAX_SHIFT = 48  # moves training's sentences over every position at which a probe has its mask
 
@@ -72,7 +72,12 @@ def build_model(name: str, recipe: Recipe, source: str) -> Bert:
         return t5_load.load_bert(source)
     torch.manual_seed(recipe.seed)
     config = replace(BertConfig(**t5_load.read_config(source, "bert")), max_shift=MAX_SHIFT * (name == "shifted"))
-    return Bert(replace(config, hidden_dropout_prob=recipe.dropout, attention_probs_dropout_prob=recipe.dropout))
+    model = Bert(replace(config, hidden_dropout_prob=recipe.dropout, attention_probs_dropout_prob=recipe.dropout))
+    if config.max_shift:  # from random position vectors, a shifted model hardly learns which words are neighbours
+        positions, width = model.position.weight.shape
+        angles = torch.arange(positions)[:, None] * 100 ** -torch.linspace(0, 1, width // 2) * math.pi / 2
+        model.position.weight.data = 0.012 * torch.cat([angles.sin(), angles.cos()], 1)
+    return model
 
 
 @command
