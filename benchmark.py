@@ -262,6 +262,9 @@ def whole_commands(work: str, args: Args) -> Table:
         train = "train_seq2seq.py", "--device", args.device, "--out", f"{scratch}/run", "--overwrite", "--max-steps", 2
         for size in args.sizes if work == "memory" else ():
             rows.append([f"train t5-{size}, 2 steps", *cost(*train, "--size", size, "--data", dataset.name)])
+            if size != "large":
+                flags = "--run", f"{scratch}/run", "--device", args.device, "--limit", args.limit, "--max-length", 128
+                rows.append([f"evaluate t5-{size}, 128 tokens a row", *cost("evaluate.py", *flags)])
         for times in (1, 10) if work == "scale" else ():
             for split in data.SPLITS:
                 Path(scratch, f"{split}.tsv").write_text(tsv(dataset.rows(split)) * (1 if split == "dev" else times))
