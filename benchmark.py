@@ -68,10 +68,11 @@ def peer_update(model: Any, args: Args) -> Callable[[list[Example]], None]:
 
     def update(batch: list[Example]) -> None:
         source, labels = pad([e.source for e in batch]), pad([e.target for e in batch], IGNORE)
-        source, labels = source.to(args.device), labels.to(args.device)
-        with devices.autocast(source.device):
-            loss = model(input_ids=source, attention_mask=source != 0, labels=labels).loss
-        loss.backward()
+        passes = 1 + labels.numel() // 8192 * (args.device == "cpu")  # a long batch in one pass outgrows the memory
+        for ids, wanted in zip(source.to(args.device).chunk(passes), labels.to(args.device).chunk(passes), strict=True):
+            with devices.autocast(ids.device):
+                loss = model(input_ids=ids, attention_mask=ids != 0, labels=wanted).loss
+            (loss * (wanted != IGNORE).sum() / count_labels(batch)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()

@@ -51,11 +51,8 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     args = flags.parse_args(argv)
     if args.predictions and args.sentence is not None:
         raise UserError("--sentence needs a run, not --predictions")
-    if (
-        args.verdicts
-        and args.verdicts.exists()
-        and not args.verdicts.read_bytes().startswith(scoring.verdicts_tsv([]).encode())
-    ):
+    header = scoring.verdicts_tsv([]).encode()
+    if args.verdicts and args.verdicts.exists() and not args.verdicts.read_bytes().startswith(header):
         raise UserError(f"--verdicts would overwrite {args.verdicts}, which is not a file of verdicts")
     return args
 
@@ -143,11 +140,9 @@ def score_run(parser: "Parser", args: argparse.Namespace) -> tuple[list[Verdict]
     verdicts = [scoring.judge(row, lf, args.metric, args.ignore_case, hit_limit) for row, (lf, hit_limit) in pairs]
     if frames := parser.frames:  # which misses are the target's fault, and not the model's
         tagged = [frames.encode(verdict.row) for verdict in verdicts if verdict.cause]
-        about["inexpressible"] = sum(tags is None or not set(tags) <= set(frames.tags) for tags in tagged)
-        if about["inexpressible"]:
-            about["caveat"] += (
-                f" This run's frames cannot express {about['inexpressible']:,} gold LFs: they are misses."
-            )
+        about["inexpressible"] = lost = sum(tags is None or not set(tags) <= set(frames.tags) for tags in tagged)
+        if lost:
+            about["caveat"] += f" This run's frames cannot express {lost:,} gold LFs: they are misses."
     return verdicts, about
 
 

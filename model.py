@@ -36,13 +36,16 @@ class Batch(NamedTuple):
     target: Tensor  # (B, T) for a decoder; for an encoder (B, S), one label a token
     scored: Tensor  # the places in target.flatten() that count: the head runs on these alone
 
-    def loss(self, model: "Model", hidden: Tensor) -> Tensor:
-        """Summed cross-entropy, in nats."""
-        logits = model.logits(hidden.flatten(0, 1).index_select(0, self.scored))
+    def loss(self, logits: Tensor) -> Tensor:
+        """Summed cross-entropy, in nats, given the logits at the scored places."""
         labels = self.target.flatten()[self.scored]
         if logits.is_cpu:
             return CrossEntropy.apply(logits.float(), labels)
         return F.cross_entropy(logits, labels, reduction="sum")
+
+
+def at(x: Tensor, places: Tensor) -> Tensor:
+    return x.flatten(0, 1).index_select(0, places)  # (B, T, D) -> (places, D)
 
 
 class Dropout(nn.Dropout):
@@ -115,8 +118,11 @@ class BertBlock(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width, c.layer_norm_eps)
         self.dropout = Dropout(c.hidden_dropout_prob)
 
-    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        x = self.attention_norm(x + self.dropout(self.attention(x, *self.attention.keys_values(x), bias)))
+    def forward(self, x: Tensor, bias: Tensor, places: Tensor | None) -> Tensor:
+        attended = self.attention(x, *self.attention.keys_values(x), bias)
+        if places is not None:  # from here on, each token is on its own
+            x, attended = at(x, places), at(attended, places)
+        x = self.attention_norm(x + self.dropout(attended))
         return self.feed_forward_norm(x + self.dropout(self.down(F.gelu(self.up(x)))))
 
 
@@ -141,8 +147,8 @@ class Bert(nn.Module):
             if isinstance(module, nn.Linear):
                 nn.init.zeros_(module.bias)
 
-    def encode(self, ids: Tensor, shift: Tensor | int = 0) -> Tensor:
-        """`shift`, a number or (B, 1), moves every token but [CLS] that many positions to the right."""
+    def encode(self, ids: Tensor, shift: Tensor | int = 0, places: Tensor | None = None) -> Tensor:
+        """`shift`, a number or (B, 1), moves every token but [CLS] to the right. `places` asks for those alone."""
         if self.training and self.config.max_shift:
             shift = torch.randint(self.config.max_shift + 1, (len(ids), 1), device=ids.device)
         positions = torch.arange(ids.shape[1], device=ids.device)
@@ -150,14 +156,14 @@ class Bert(nn.Module):
         x = words + self.position(positions + shift * (positions > 0)) + self.segment.weight[0]
         x, bias = self.dropout(self.embedding_norm(x)), padding_bias(ids)
         for block in self.blocks:
-            x = block(x, bias)
-        return x  # (B, S, D)
+            x = block(x, bias, places if block is self.blocks[-1] else None)
+        return x  # (B, S, D), or (places, D)
 
     def logits(self, x: Tensor) -> Tensor:
         return F.linear(self.transform_norm(F.gelu(self.transform(x))), self.embedding.weight, self.head_bias)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self, self.encode(batch.source))
+        return batch.loss(self.logits(self.encode(batch.source, places=batch.scored)))
 
 
 # ---------------------------------------------------------------- T5
@@ -293,7 +299,7 @@ class Tagger(T5Encoder):
         return self.classifier(x)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self, self.encode(batch.source))
+        return batch.loss(self.logits(at(self.encode(batch.source), batch.scored)))
 
 
 class T5(T5Encoder):
@@ -320,7 +326,7 @@ class T5(T5Encoder):
 
     def forward(self, batch: Batch) -> Tensor:
         previous = F.pad(batch.target[:, :-1], (1, 0), value=PAD)
-        return batch.loss(self, self.decode(previous, self.read(batch.source)))
+        return batch.loss(self.logits(at(self.decode(previous, self.read(batch.source)), batch.scored)))
 
 
 Model = Bert | Tagger | T5  # calling any of them on a Batch gives its summed loss

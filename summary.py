@@ -119,34 +119,23 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
         row("held-out loss", lambda runs: spread([run["dev_loss"] / math.log(2) for run in runs], 2)),
     ]
     baselines = "Bits a masked token of dev. A uniform guess gives {uniform:.2f}, and a unigram model {unigram:.2f}."
+    baselines = baselines.format_map(first["surprisal"])
     pairs = {"object PP": ("object_pp", 1), "subject PP": ("subject_pp", 1)}
     all_pairs = pairs | {"subject PP, at the object's position": ("embedded_subject_pp", 1)}
     gaps = [row("same words", gap("subject_pp")), row("same position", gap("embedded_subject_pp"))]
     moved = depths("cp_moved", "CP 1 at the place of") | depths("pp_moved", "PP 1 at the place of")
     prepositions = ", ".join(first["surprisal"]["prepositions"])
+    own = pairs | depths("cp", "CP depth") | depths("pp", "PP depth")
+    tested = f"{note} p is from a sign-flip test{seeds and ', the largest over seeds'}."
     made = [
-        Table(
-            f"What each model learnt of {data_name(first)}",
-            ["", *groups],
-            fit,
-            baselines.format_map(first["surprisal"]),
-        ),
+        Table(f"What each model learnt of {data_name(first)}", ["", *groups], fit, baselines),
         table("Table 1. Surprisal at the preposition", all_pairs),
         table("Table 2. Surprisal at the last `that`, by CP depth", depths("cp")),
         table("Table 3. Surprisal at the last preposition, by PP depth", depths("pp")),
-        Table(
-            "Subject PP less object PP, in pairs",
-            ["", *groups],
-            gaps,
-            f"{note} p is from a sign-flip test{seeds and ', the largest over seeds'}.",
-        ),
+        Table("Subject PP less object PP, in pairs", ["", *groups], gaps, tested),
         table(f"Surprisal that the mask is any of {prepositions}", all_pairs | depths("pp", "PP depth"), key="any"),
         table("Position alone: a probe of depth 1, moved to where a deeper one has its mask", moved),
-        table(
-            "On the data set's own held-out sentences",
-            pairs | depths("cp", "CP depth") | depths("pp", "PP depth"),
-            "held_out",
-        ),
+        table("On the data set's own held-out sentences", own, "held_out"),
     ]
     return [table for table in made if any(any(row[1:]) for row in table.rows)]
 
@@ -232,17 +221,8 @@ def accuracy_tables(records: Sequence[Record]) -> list[Table]:
         note += "The first four rows are as the paper prints them; the rest were measured here. "
     caveats = {result["caveat"] for _, gen, test in found.values() for result in gen + test}
     note += " ".join(sorted(filter(None, caveats)))
-    header = [
-        "",
-        "subject PP",
-        "CP",
-        "PP",
-        "subj to obj proper",
-        "prim to obj proper",
-        "prim to subj proper",
-        "test",
-        "all gen",
-    ]
+    header = ["", "subject PP", "CP", "PP", *(name.replace("_", " ") for name in names[3:]), "test", "all gen"]
+    cost_header = ["", "hardware", "seeds", "minutes", "examples", "gen rows", "test rows"]
     categories = {name: None for _, gen, _ in found.values() for result in gen for name in result["categories"]}
     full = [
         [name, *(spread(percents(gen, name)) for _, gen, _ in found.values())]
@@ -250,11 +230,6 @@ def accuracy_tables(records: Sequence[Record]) -> list[Table]:
     ]
     return [
         Table("Table 4. Accuracy", header, rows, note),
-        Table(
-            "What each row cost",
-            ["", "hardware", "seeds", "minutes", "examples", "gen rows", "test rows"],
-            costs,
-            left=2,
-        ),
+        Table("What each row cost", cost_header, costs, left=2),
         Table("Accuracy on gen, by category", ["", *found], full),
     ]

@@ -53,15 +53,9 @@ class Table:
         header, *rows = (" & ".join(row) + r" \\" for row in self.cells(latex_text))
         columns = "l" * self.left + "r" * (len(self.header) - self.left)
         caption = latex_text(f"{self.title}. {self.note}".strip())
-        lines = [
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\hline",
-            header,
-            r"\hline",
-        ]
-        return "\n".join([*lines, *rows, r"\hline", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""])
+        lines = [r"\begin{table}", r"\centering\small", rf"\begin{{tabular}}{{{columns}}}"]
+        lines += [r"\hline", header, r"\hline", *rows, r"\hline"]
+        return "\n".join([*lines, r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""])
 
     def html(self) -> str:
         def line(row: list[str], tag: str) -> str:

@@ -13,7 +13,6 @@ import argparse
 import math
 import random
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -30,7 +29,7 @@ from cli import RANK, Argv, Flags, UserError, command, notice, number, write_jso
 from model import Bert, BertConfig
 from reader import Format
 from surprisal import Meter, measure
-from training import IGNORE, Example, Recipe, State
+from training import IGNORE, Corrupt, Example, Recipe, State
 
 RECIPES = {
     "paper": Recipe(epochs=3, lr=5e-5, batch_size=128),
@@ -53,7 +52,7 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     return args
 
 
-def masker(mask: int, vocab_size: int) -> Callable[[Example, random.Random], Example]:
+def masker(mask: int, vocab_size: int) -> Corrupt:
     """BERT's task: predict 15% of the tokens, of which 80% are masked, 10% replaced at random and 10% left."""
 
     def corrupt(example: Example, rng: random.Random) -> Example:
@@ -138,17 +137,13 @@ def main(argv: Argv = None) -> None:
             if RANK == 0:
                 meter = Meter(models[name], tokenizer)
                 measured = {key: measure(meter, items, prepositions, unigram) for key, items in sources.items()}
-                write_json(
-                    folder / "surprisal.json", {"unit": "bits", "prepositions": prepositions} | baselines | measured
-                )
-            training.finish(
-                folder, record, models[name], tokenizer, state, vocabulary=vocabulary if recipe.epochs else None
-            )
+                about = {"unit": "bits", "prepositions": prepositions} | baselines
+                write_json(folder / "surprisal.json", about | measured)
+            known = vocabulary if recipe.epochs else None
+            training.finish(folder, record, models[name], tokenizer, state, vocabulary=known)
     if RANK == 0:
-        print(
-            "\n".join(table.text() for table in summary.surprisal_tables(list(map(run_folder.summary, folders)))),
-            end="",
-        )
+        tables = summary.surprisal_tables([run_folder.summary(folder) for folder in folders])
+        print("\n".join(table.text() for table in tables), end="")
 
 
 if __name__ == "__main__":

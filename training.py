@@ -6,6 +6,7 @@ checkpoint needs no generator's state, and a resumed run is bit for bit the run 
 
 import argparse
 import importlib.util
+import itertools
 import json
 import math
 import random
@@ -47,6 +48,9 @@ class Example(NamedTuple):
     @property
     def length(self) -> int:
         return max(len(self.source), len(self.target))
+
+
+Corrupt = Callable[[Example, random.Random], Example]  # changes an example anew each time that it is drawn
 
 
 @dataclass(frozen=True)
@@ -253,6 +257,61 @@ def metrics_log(folder: Path, state: State, tensorboard: bool) -> Iterator[Calla
 # ---------------------------------------------------------------- the loop
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """It ends after so many steps or so many seconds, whichever comes first."""
+
+    recipe: Recipe
+    steps: int
+    seconds: float
+
+    @staticmethod
+    def of(recipe: Recipe, examples: int) -> "Schedule":
+        steps = recipe.epochs * math.ceil(examples / recipe.batch_size)
+        return Schedule(recipe, min(steps, recipe.max_steps or steps), 60 * (recipe.minutes or math.inf))
+
+    def progress(self, state: State, ahead: int = 0) -> float:
+        return min(1.0, max((state.steps + ahead) / self.steps, state.seconds / self.seconds))
+
+    def lr(self, state: State) -> float:
+        warmup = self.recipe.warmup
+        rising = self.progress(state, ahead=1) / warmup if warmup else 1.0
+        return self.recipe.lr * min(rising, (1 - self.progress(state)) / (1 - warmup), 1.0)
+
+    def left(self, state: State, pace: float) -> float:
+        """In seconds, at `pace` seconds a step."""
+        return max(0.0, min((self.steps - state.steps) * pace, self.seconds - state.seconds))
+
+    def ended_by(self, state: State, pace: float) -> str:
+        if state.steps == self.steps:
+            return "max_steps" if self.steps == self.recipe.max_steps else "epochs"
+        return "minutes" if state.seconds + pace > self.seconds else ""
+
+
+def batches(examples: list[Example], recipe: Recipe, start: int, corrupt: Corrupt | None) -> Iterator[list[Example]]:
+    """Each step's batch, from step `start` on. Taking one also seeds that step's dropout."""
+    lengths, per_epoch = [example.length for example in examples], math.ceil(len(examples) / recipe.batch_size)
+    for epoch in itertools.count(start // per_epoch):
+        rng = random.Random(f"{recipe.seed} epoch {epoch}")
+        drawn = data.batches(lengths, recipe.batch_size, rng, recipe.like_lengths)
+        for step, indices in enumerate(drawn, epoch * per_epoch):
+            if step >= start:
+                rng = random.Random(f"{recipe.seed} step {step}")
+                batch = [corrupt(examples[i], rng) if corrupt else examples[i] for i in indices]
+                torch.manual_seed(rng.getrandbits(62) + RANK)
+                yield batch
+
+
+def keep_best(model: Model, dev_loss: float, best: dict[str, Tensor], state: State, patience: int) -> None:
+    state.misses += 1
+    if dev_loss < state.dev_loss:
+        state.dev_loss, state.best_step, state.misses = dev_loss, state.steps, 0
+        best.clear()  # first, so that two copies are never held
+        best |= {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+    elif state.misses == patience:
+        state.stopped_by = "early stopping"
+
+
 def train(
     model: Model,
     examples: list[Example],
@@ -260,35 +319,17 @@ def train(
     recipe: Recipe,
     folder: Path,
     args: argparse.Namespace,
-    corrupt: Callable[[Example, random.Random], Example] | None = None,
+    corrupt: Corrupt | None = None,
 ) -> State:
-    """Leave `model` with the weights that did best on dev. `corrupt` changes each example anew each time."""
-    learner, best, state = Learner(model, args.max_tokens), dict[str, Tensor](), State()
-    if (folder / CHECKPOINT).exists():
-        best, state = load_checkpoint(folder / CHECKPOINT, learner)
-    lengths = [example.length for example in examples]
-    per_epoch = math.ceil(len(examples) / recipe.batch_size)
-    total = min(recipe.epochs * per_epoch, recipe.max_steps or 2**62)
-    budget = 60 * (recipe.minutes or math.inf)
-    epoch: list[list[int]] = []
+    """Leave `model` with the weights that did best on dev."""
+    learner, schedule = Learner(model, args.max_tokens), Schedule.of(recipe, len(examples))
+    best, state = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else ({}, State())
+    first, saved_at, started = replace(state), state.seconds, time.monotonic() - state.seconds
     losses: list[Tensor] = []
-    first_step, first_second, saved_at = state.steps, state.seconds, state.seconds
-    started = time.monotonic() - state.seconds
-
-    def progress(steps: int) -> float:
-        return min(1.0, max(steps / total, state.seconds / budget))
-
     bar = tqdm(total=1.0, bar_format="{percentage:3.0f}%|{bar:20}| {desc}", disable=True if RANK else None)
     with bar, caught_signals() as caught, metrics_log(folder, state, args.tensorboard) as log:
-        while not state.stopped_by:
-            if not epoch or state.steps % per_epoch == 0:
-                rng = random.Random(f"{recipe.seed} epoch {state.steps // per_epoch}")
-                epoch = data.batches(lengths, recipe.batch_size, rng, recipe.like_lengths)
-            rng = random.Random(f"{recipe.seed} step {state.steps}")
-            batch = [corrupt(examples[i], rng) if corrupt else examples[i] for i in epoch[state.steps % per_epoch]]
-            seed_dropout(learner.device, rng.getrandbits(62) + RANK)
-            rising = progress(state.steps + 1) / recipe.warmup if recipe.warmup else 1.0
-            lr = recipe.lr * min(rising, (1 - progress(state.steps)) / (1 - recipe.warmup), 1.0)
+        for done, batch in enumerate(batches(examples, recipe, state.steps, corrupt), 1):
+            lr = schedule.lr(state)
             losses.append(learner.update(batch, lr))
             state.steps += 1
             state.examples_seen += len(batch)
@@ -296,57 +337,42 @@ def train(
             # Clocks and signals differ between processes, so agree on both before deciding anything by them.
             seconds, signals = zip(*gather((time.monotonic() - started, max(caught, default=0))), strict=True)
             state.seconds, signalled = max(seconds), max(signals)
-            pace = (state.seconds - first_second) / (state.steps - first_step)
-            left = max(0.0, min((total - state.steps) * pace, budget - state.seconds))
-            if state.steps == total or state.seconds + pace > budget:
-                state.stopped_by = (
-                    "minutes" if state.steps < total else "max_steps" if total == recipe.max_steps else "epochs"
-                )
-            if state.steps == first_step + 3 and left > 7200 and not recipe.minutes:
-                notice(
-                    f"At this pace the run needs {duration(left)}. --minutes 30 fits its schedule into half an hour."
-                )
-
-            tenth = int(progress(state.steps) * DEV_CHECKS)
+            pace, tenth = (state.seconds - first.seconds) / done, int(schedule.progress(state) * DEV_CHECKS)
+            state.stopped_by, left = schedule.ended_by(state, pace), schedule.left(state, pace)
+            if done == 3 and left > 7200 and not recipe.minutes:
+                notice(f"At this pace the run needs {duration(left)}. --minutes 30 fits it into half an hour.")
             check = state.stopped_by or (tenth > state.checked[1] and state.steps >= state.checked[0] + DEV_GAP)
             due = state.steps % args.save_every == 0 if args.save_every else state.seconds - saved_at > SAVE_SECONDS
-            if check or due or signalled or state.steps % LOG_EVERY == 0 or state.steps == first_step + 1:
-                loss = sum(gather(torch.stack(losses).mean().item()))
-                losses.clear()
+
+            if check or due or signalled or state.steps % LOG_EVERY == 0 or done == 1:
+                loss, losses = sum(gather(torch.stack(losses).mean().item())), []
                 row = {"step": state.steps, "examples": state.examples_seen, "seconds": round(state.seconds, 1)}
-                row |= {"lr": lr, "loss": loss} | (
-                    {"dev_loss": mean_loss(model, dev, args.max_tokens)} if check else {}
-                )
+                row |= {"lr": lr, "loss": loss}
+                if check:
+                    row["dev_loss"] = mean_loss(model, dev, args.max_tokens)
                 if not math.isfinite(loss + row.get("dev_loss", 0)):
                     raise UserError(f"the loss is not finite by step {state.steps}; any checkpoint is kept: lower --lr")
                 log(row)
             status = f"step {state.steps}, loss {loss:.4f}, {duration(left)} left"
             bar.set_description_str(status, refresh=False)
-            bar.update(progress(state.steps) - bar.n)
+            bar.update(schedule.progress(state) - bar.n)
+
             if check:
-                state.checked, state.misses = (state.steps, tenth), state.misses + 1
-                if row["dev_loss"] < state.dev_loss:
-                    state.dev_loss, state.best_step, state.misses = row["dev_loss"], state.steps, 0
-                    best.clear()  # first, so that two copies are never held
-                    best |= {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
-                elif state.misses == recipe.patience:
-                    state.stopped_by = "early stopping"
+                state.checked = state.steps, tenth
+                keep_best(model, row["dev_loss"], best, state, recipe.patience)
                 bar.clear()
                 notice(f"{status}; dev loss {row['dev_loss']:.4g}")
-            if (due or signalled) and not state.stopped_by:
+            if state.stopped_by:
+                break
+            if due or signalled:
                 save_checkpoint(folder / CHECKPOINT, learner, best, state)
                 saved_at = state.seconds
-                if signalled:
-                    notice(f"stopped and saved at step {state.steps}; repeat the command with --resume to go on")
-                    gather(None)  # torchrun kills the rest when one process leaves: wait for the writer
-                    raise SystemExit(128 + signalled)
+            if signalled:
+                notice(f"stopped and saved at step {state.steps}; repeat the command with --resume to go on")
+                gather(None)  # torchrun kills the rest when one process leaves: wait for the writer
+                raise SystemExit(128 + signalled)
     model.load_state_dict(best)
     return state
-
-
-def seed_dropout(device: torch.device, seed: int) -> None:
-    """As torch.manual_seed, which takes a millisecond to visit devices that are not there."""
-    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
 
 
 def duration(seconds: float) -> str:
@@ -390,6 +416,5 @@ def finish(folder: Path, record: Record, model: Model, tokenizer: Tokenizer, sta
     record |= {"processes": WORLD, "threads": torch.get_num_threads(), "finished": datetime.now(UTC).isoformat()}
     write_json(folder / "run.json", record | more)
     (folder / CHECKPOINT).unlink(missing_ok=True)
-    notice(
-        f"saved {folder}: {state.examples_seen:,} examples in {duration(state.seconds)}, dev loss {state.dev_loss:.4g}"
-    )
+    work = f"{state.examples_seen:,} examples in {duration(state.seconds)}"
+    notice(f"saved {folder}: {work}, dev loss {state.dev_loss:.4g}")
