@@ -48,6 +48,21 @@ def at(x: Tensor, places: Tensor) -> Tensor:
     return x.flatten(0, 1).index_select(0, places)  # (B, T, D) -> (places, D)
 
 
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """F.linear. On the few rows of a decoding step, a CPU is faster with slices of the weight that fit its cache."""
+    rows = x.numel() // x.shape[-1]
+    if not x.is_cpu or torch.is_grad_enabled() or bias is not None or not 0 < rows <= 256 or len(weight) % 64:
+        return F.linear(x, weight, bias)
+    slices = weight.unflatten(0, (-1, 64))  # (N / 64, 64, D)
+    y = torch.bmm(x.reshape(rows, -1).expand(len(slices), -1, -1), slices.mT)  # (N / 64, rows, 64)
+    return y.transpose(0, 1).reshape(*x.shape[:-1], -1)
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
 class Dropout(nn.Dropout):
     """On CPU, PyTorch's random numbers cost more than the layer they thin. Here one NumPy draw serves four units."""
 
@@ -64,8 +79,8 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, head_width: int, dropout: float, scale: float, bias: bool) -> None:
         super().__init__()
         self.heads, self.scale = heads, scale
-        self.q, self.k, self.v = (nn.Linear(width, heads * head_width, bias) for _ in range(3))
-        self.o = nn.Linear(heads * head_width, width, bias)
+        self.q, self.k, self.v = (Linear(width, heads * head_width, bias) for _ in range(3))
+        self.o = Linear(heads * head_width, width, bias)
         self.dropout = Dropout(dropout)
 
     def split(self, x: Tensor) -> Tensor:
@@ -212,9 +227,9 @@ class RelativeBias(nn.Embedding):
 class FeedForward(nn.Module):
     def __init__(self, c: T5Config) -> None:
         super().__init__()
-        self.gate = nn.Linear(c.d_model, c.d_ff, bias=False) if c.feed_forward_proj == "gated-gelu" else None
-        self.up = nn.Linear(c.d_model, c.d_ff, bias=False)
-        self.down = nn.Linear(c.d_ff, c.d_model, bias=False)
+        self.gate = Linear(c.d_model, c.d_ff, bias=False) if c.feed_forward_proj == "gated-gelu" else None
+        self.up = Linear(c.d_model, c.d_ff, bias=False)
+        self.down = Linear(c.d_ff, c.d_model, bias=False)
         self.dropout = Dropout(c.dropout_rate)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -322,7 +337,7 @@ class T5(T5Encoder):
         """Scores of all tokens, or of those in `vocabulary`."""
         weight = (self.embedding if self.head is None else self.head).weight
         x = x * self.config.d_model**-0.5 if self.config.scale_decoder_outputs else x
-        return F.linear(x, weight if vocabulary is None else weight[vocabulary])
+        return linear(x, weight if vocabulary is None else weight[vocabulary])
 
     def forward(self, batch: Batch) -> Tensor:
         previous = F.pad(batch.target[:, :-1], (1, 0), value=PAD)

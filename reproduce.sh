@@ -2,7 +2,7 @@
 # Every run behind the tables, and then the report: about 11 hours on 2 cores. Started again, it takes up where it was.
 #
 #   ./reproduce.sh                 everything
-#   ./reproduce.sh tagger mlm      only these parts
+#   ./reproduce.sh short mlm       only these parts
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(dirname "$0")
@@ -41,21 +41,25 @@ controls() {
   for data in recogs_v2 cogs; do parser small-tagger-$data "" --head tagger --minutes 15 --data $data; done
 }
 
-mlm() {
+short() {
+  parser small-tagger-4min "--limit 100" --head tagger --minutes 4
+  parser tiny-tagger-1epoch "--limit 100" --size tiny --head tagger --epochs 1
+}
+
+mlm() {  # the link to accuracy needs `short`
+  local verdicts=runs/tiny-tagger-1epoch/predictions-gen-limit100.tsv
   for seed in 0 1 2; do
     "$python" "$here/train_mlm.py" --data cogs --recipe paper converged pretrained shifted --seed $seed --resume
-    for verdicts in runs/small-verbatim/predictions-gen-limit100.tsv runs/small-tagger-seed0/predictions-gen.tsv; do
-      if [ -f $verdicts ]; then
-        "$python" "$here/surprisal.py" --run runs/mlm-converged-cogs-seed$seed --verdicts $verdicts
-      fi
-    done
+    if [ -f $verdicts ]; then
+      "$python" "$here/surprisal.py" --run runs/mlm-converged-cogs-seed$seed --verdicts $verdicts
+    fi
   done
 }
 
-for part in ${*:-tagger decoders controls mlm}; do
+for part in ${*:-short tagger decoders controls mlm}; do
   case $part in
-    tagger | decoders | controls | mlm) $part ;;
-    *) echo "error: no part '$part'; there are tagger, decoders, controls and mlm" >&2; exit 1 ;;
+    short | tagger | decoders | controls | mlm) $part ;;
+    *) echo "error: no part '$part'; there are short, tagger, decoders, controls and mlm" >&2; exit 1 ;;
   esac
 done
 "$python" "$here/report.py" runs

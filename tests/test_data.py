@@ -134,5 +134,6 @@ def test_nonce_replaces_every_form_of_the_held_out_words():
     before, after = (
         {w for row in side for w in f"{row.sentence} {row.lf}".split()} for side in (rows, data.with_nonce(rows))
     )
-    assert before - after == set(data.NONCE) and after - before == set(data.NONCE.values())
-    assert not [word for word in after if word.lower().startswith(tuple(held.lower() for held in data.NONCE))]
+    assert before - after == set(data.NONCE) - {"crawled"}  # which COGS never has
+    assert after - before == {data.NONCE[word] for word in before - after}
+    assert [word for word in after if word.lower().startswith(tuple(map(str.lower, data.NONCE)))] == ["bakery"]
