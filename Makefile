@@ -13,7 +13,7 @@ demo: .venv/demo
 	$(BIN)/python report.py $(DEMO)
 
 test: .venv/dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 lint: .venv/dev
 	$(BIN)/ruff check .
