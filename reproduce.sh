@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Every run behind the tables, and then the report: about 11 hours on 2 cores. Started again, it takes up where it was.
+# Every run behind the tables, and then the report: an estimated 11 hours on 2 cores.
+# Started again, it takes up where it was.
 #
 #   ./reproduce.sh                 everything
 #   ./reproduce.sh short mlm       only these parts
