@@ -8,6 +8,7 @@ Each side has a process of its own, so its peak memory is its own. The sides tak
 """
 
 import argparse
+import importlib.util
 import itertools
 import multiprocessing
 import os
@@ -181,27 +182,32 @@ def decode_side(side: str, args: Args) -> Turn:
 
 
 def set_up(make: Callable[[str, Args], Turn], side: str, args: Args) -> None:
+    if args.device == "cuda":
+        devices.start(args.device)  # the peers gain as much as we do from its choice of attention kernel
     _turn.append(make(side, args))
     _turn[0](-1)
 
 
 def take_turn(n: int) -> tuple[Done, float, float]:
+    """What was done, the seconds, and the peak GB of the device's memory."""
     started = time.perf_counter()
     done = _turn[0](n)
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+        return done, time.perf_counter() - started, torch.cuda.max_memory_allocated() / 1e9
     return done, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_GB
 
 
 def matmul_rate(device: str) -> float:
     """The best of ten large products, in FLOP/s."""
-    a, times = torch.randn(2048, 2048, device=device), []
+    size, times = 2048 if device == "cpu" else 16384, []
+    a = torch.randn(size, size, device=device)
     for _ in range(10):
         started = time.perf_counter()
         with devices.autocast(a.device):
             (a @ a)[0, 0].item()
         times.append(time.perf_counter() - started)
-    return 2 * 2048**3 / min(times)
+    return 2 * size**3 / min(times)
 
 
 def race(make: Callable[[str, Args], Turn], sides: list[str], repeats: int, args: Args) -> dict[str, list[Any]]:
@@ -230,17 +236,22 @@ def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Args) -> T
             same = sum(a == b for a, b in zip(outputs, turns["ours"][0][0].outputs, strict=True))
             rows[-1].append(f"{same}/{len(outputs)}")
     header = ["", unit, "range", *(f"{name} is" for name in ours), "peak GB", "of matmul rate", "same outputs"]
-    note = f"{args.repeats} turns each. {run_folder.hardware()}, {args.device}: {peak / 1e9:.0f} GFLOP/s in matmul."
+    hardware = torch.cuda.get_device_name() if args.device == "cuda" else run_folder.hardware()
+    note = f"{args.repeats} turns each. {hardware}: {peak / 1e9:,.0f} GFLOP/s in matmul."
     return Table(title, header[: len(rows[0])], rows, note)
 
 
 def race_decoders(args: Args) -> Table:
-    from ctranslate2.converters import TransformersConverter
-
+    sides, peers = ["ours"], ["transformers generate"]
     with tempfile.TemporaryDirectory() as scratch:
-        args.converted = TransformersConverter(str(args.run)).convert(scratch, force=True)
-        sides = ["ours"]
-        for peer in "transformers generate", "CTranslate2 float32", "CTranslate2 int8":
+        if importlib.util.find_spec("ctranslate2"):
+            from ctranslate2.converters import TransformersConverter
+
+            args.converted = TransformersConverter(str(args.run)).convert(scratch, force=True)
+            peers += ["CTranslate2 float32", "CTranslate2 int8"]
+        else:
+            notice("ctranslate2 is not installed, so it is left out")
+        for peer in peers:
             tried = race(decode_side, [f"{peer} batch {size}" for size in args.batch_sizes], 1, args)
             sides.append(min(tried, key=lambda side: tried[side][0][1]))
         turns = race(decode_side, sides, args.repeats, args)

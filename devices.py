@@ -25,6 +25,7 @@ def start(name: str | None) -> torch.device:
         if device.index >= torch.cuda.device_count():
             raise UserError(f"--device {device}: PyTorch sees {torch.cuda.device_count()} CUDA GPUs; try --device cpu")
         torch.cuda.set_device(device)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change at every step
     elif kind == "mps" and not torch.backends.mps.is_available():
         raise UserError("--device mps: PyTorch sees no Apple GPU; try --device cpu")
     elif platform.libc_ver()[0] == "glibc":

@@ -131,7 +131,8 @@ def collate(examples: Sequence[Example], device: torch.device) -> Batch:
 def split(examples: Sequence[Example], model: Model, max_tokens: int | None) -> list[Batch]:
     """Cut a batch by length. That bounds memory, and spares the padding, which is most of a random batch."""
     device, width = model.embedding.weight.device, model.embedding.embedding_dim
-    max_tokens = max_tokens or (2**19 if device.type == "cpu" else 2**22) // width
+    room = torch.cuda.get_device_properties(device).total_memory // 4096 if device.type == "cuda" else 2**22
+    max_tokens = max_tokens or (2**19 if device.type == "cpu" else room) // width
     max_padding = max_tokens / 10 if device.type == "cpu" else math.inf  # about what one more pass costs
     groups = data.pieces([example.length for example in examples], max_tokens, max_padding)
     return [collate([examples[i] for i in group], device) for group in groups]

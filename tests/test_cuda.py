@@ -24,7 +24,7 @@ def gradient(model):
 
 
 def test_fused_attention_gives_the_cpus_gradient():
-    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]):
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
         on_gpu = gradient(random_model().cuda())
     assert torch.cosine_similarity(on_gpu, gradient(random_model()), 0) > 0.99
 
