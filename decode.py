@@ -23,6 +23,7 @@ from training import pad
 VERSION = 1  # raise it with any change to what is decoded, so that stored outputs are not used again
 MAX_SOURCE = 1024  # tokens in a sentence
 CACHE_BYTES = 3 * 2**29  # for a batch's keys and values on CPU, were every row to reach its limit
+CONTEXT, GUESS_TOKENS = 12, 48  # the tokens that must repeat for a guess; the most that a step with guesses takes
 Choose = Callable[[Tensor, list[int]], list[int]]  # (decoder states, the rows that they belong to) -> next tokens
 
 
@@ -31,34 +32,48 @@ class Output(NamedTuple):
     hit_limit: bool
 
 
+def repetition(tokens: list[int], count: int) -> list[int]:
+    """A guess at the next `count` tokens: what followed the last few the time before. If they are new, no guess."""
+    text = "".join(map(chr, tokens))  # a string can be searched
+    at = text.rfind(text[-CONTEXT:], 0, -1)
+    return (tokens[at + CONTEXT :] * count)[:count] if at >= 0 else []
+
+
 @torch.inference_mode()
 def greedy(
-    model: T5, sources: Sequence[Sequence[int]], limits: list[int], choose: Choose | None = None
+    model: T5, sources: Sequence[Sequence[int]], limits: list[int], choose: Choose | None = None, guess: bool = True
 ) -> list[list[int]]:
-    """Each row's tokens, up to EOS or its limit. A finished row leaves the batch."""
+    """Each row's tokens, up to EOS or its limit. A finished row leaves the batch.
+
+    A step on a few rows spends its time reading the weights, and a few more tokens cost little. So while all rows
+    repeat themselves, a step also checks a guess at their next tokens, and keeps as many as it would have chosen.
+    """
     c, device = model.config, model.embedding.weight.device
+    choose = choose or (lambda x, _: model.logits(x).max(-1).indices.tolist())
     memory = model.read(pad(sources).to(device))
-    shape = (c.num_decoder_layers, 2, len(sources), c.num_heads, max(limits), c.d_kv)
-    cache = memory[0].keys.new_empty(shape)
-    outputs: list[list[int]] = [[] for _ in sources]
-    rows, tokens = list(range(len(sources))), [PAD] * len(sources)
-    for length in range(1, max(limits) + 1):
+    cache = memory[0].keys.new_empty(c.num_decoder_layers, 2, len(sources), c.num_heads, max(limits), c.d_kv)
+    outputs, rows, length = [[PAD] for _ in sources], list(range(len(sources))), 0
+    while rows:
+        room = min(GUESS_TOKENS // len(rows), min(limits[row] for row in rows) - length) - 1 if guess else 0
+        fed = [outputs[row][-1:] + (repetition(outputs[row], room) if room > 0 else []) for row in rows]
+        width = min(map(len, fed))
+        ids = torch.tensor([tokens[:width] for tokens in fed], device=device)
         live = [Memory(*(tensor[: len(rows)] for tensor in layer)) for layer in memory]
-        x = model.decode(torch.tensor(tokens, device=device)[:, None], live, cache[:, :, : len(rows), :, :length])[:, 0]
-        tokens = choose(x, rows) if choose else model.logits(x).max(-1).indices.tolist()
-        for slot in reversed(range(len(rows))):
-            outputs[rows[slot]].append(tokens[slot])
-            if tokens[slot] == EOS or length == limits[rows[slot]]:
+        x = model.decode(ids, live, cache[:, :, : len(rows), :, : length + width])
+        chosen = choose(x.flatten(0, 1), [row for row in rows for _ in range(width)])
+        kept = next((i for i in range(1, width) if chosen[i - 1 :: width] != [tokens[i] for tokens in fed]), width)
+        length += kept
+        for slot, row in reversed(list(enumerate(rows))):
+            outputs[row] += chosen[slot * width : slot * width + kept]
+            if outputs[row][-1] == EOS or length == limits[row]:
                 last = len(rows) - 1  # the last row takes the free slot, so the live rows stay in front
                 if slot < last:
                     cache[:, :, slot, :, :length] = cache[:, :, last, :, :length]
                     for tensor in (tensor for layer in memory for tensor in layer):
                         tensor[slot] = tensor[last]
-                    rows[slot], tokens[slot] = rows[last], tokens[last]
-                del rows[last], tokens[last]
-        if not rows:
-            break
-    return outputs
+                    rows[slot] = rows[last]
+                del rows[last]
+    return [tokens[1:] for tokens in outputs]
 
 
 def within(model: T5, vocabulary: list[int], sources: Sequence[Sequence[int]]) -> Choose:
@@ -161,7 +176,7 @@ class Parser:
         writers = [writer(row) for row in range(len(sentences))]
         for each in writers:
             next(each)
-        greedy(model, sources, [2 * len(source) for source in sources], choose)
+        greedy(model, sources, [2 * len(source) for source in sources], choose, guess=False)  # a writer cannot go back
         return [self.from_scores(*pair) for pair in zip(sentences, scores, strict=True)]
 
     def fingerprint(self) -> str:

@@ -25,6 +25,7 @@ import run_folder
 import summary
 import t5_load
 import training
+import training_run
 from cli import RANK, Argv, Flags, UserError, command, notice, number, write_json
 from model import Bert, BertConfig
 from reader import Format
@@ -46,7 +47,7 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--recipe", action="extend", nargs="+", choices=RECIPES, help="may be repeated; --out is then the parent")
     add("--model", default=t5_load.BERT_TINY, metavar="HUB_NAME_OR_DIR", help="the BERT to copy, and its tokenizer")
     add("--per-cell", type=number(int, 1), default=probes.PER_CELL, help=f"probes of each kind ({probes.PER_CELL})")
-    training.add_flags(flags, "cogs")
+    training_run.add_flags(flags, "cogs")
     args = flags.parse_args(argv)
     args.recipe = list(dict.fromkeys(args.recipe or ("paper", "converged", "pretrained")))
     return args
@@ -126,7 +127,7 @@ def main(argv: Argv = None) -> None:
         folder = Path("runs") / f"mlm-{name}-{Path(dataset.name).name}-seed{args.seed}"
         folders.append(folder := folder if not args.out else args.out / name if len(recipes) > 1 else args.out)
         flags = {"recipe": name, "model": args.model, "per_cell": args.per_cell} | asdict(recipe)
-        with training.open_run(folder, "mlm", flags, dataset, args) as record:
+        with training_run.open_run(folder, "mlm", flags, dataset, args) as record:
             if record["finished"]:
                 continue
             if recipe.epochs:
@@ -140,7 +141,7 @@ def main(argv: Argv = None) -> None:
                 about = {"unit": "bits", "prepositions": prepositions} | baselines
                 write_json(folder / "surprisal.json", about | measured)
             known = vocabulary if recipe.epochs else None
-            training.finish(folder, record, models[name], tokenizer, state, vocabulary=known)
+            training_run.finish(folder, record, models[name], tokenizer, state, vocabulary=known)
     if RANK == 0:
         tables = summary.surprisal_tables([run_folder.summary(folder) for folder in folders])
         print("\n".join(table.text() for table in tables), end="")

@@ -22,6 +22,7 @@ import data
 import devices
 import t5_load
 import training
+import training_run
 from cli import RANK, Argv, Flags, UserError, command, notice, write_json
 from codec import Codec
 from data import Row
@@ -52,7 +53,7 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--head", choices=("decoder", "tagger"), default="decoder", help="tagger implies frames (decoder)")
     add("--trim-vocab", action=argparse.BooleanOptionalAction, help="a smaller softmax (on, except for verbatim)")
     add("--nonce", action="store_true", help="replace the held-out words by made-up ones in every split")
-    training.add_flags(flags, "recogs_v1")
+    training_run.add_flags(flags, "recogs_v1")
     args = flags.parse_args(argv)
     if args.head == "tagger" and args.target not in (None, "frames"):
         raise UserError(f"--head tagger gives tags, so it cannot write --target {args.target}")
@@ -204,7 +205,7 @@ def main(argv: Argv = None) -> None:
 
     folder = args.out or default_folder(args, dataset)
     flags = {key: getattr(args, key) for key in ("size", "model", "init", "target", "head", "trim_vocab", "nonce")}
-    with training.open_run(folder, "parser", flags | asdict(recipe), dataset, args) as record:
+    with training_run.open_run(folder, "parser", flags | asdict(recipe), dataset, args) as record:
         if record["finished"]:
             return
         size = sum(p.numel() for p in model.parameters())
@@ -215,7 +216,7 @@ def main(argv: Argv = None) -> None:
         restore()
         if frames and RANK == 0:
             write_json(folder / "frames.json", asdict(frames))
-        training.finish(folder, record, model, tokenizer, state, inexpressible=inexpressible, vocabulary=vocabulary)
+        training_run.finish(folder, record, model, tokenizer, state, inexpressible=inexpressible, vocabulary=vocabulary)
 
 
 if __name__ == "__main__":

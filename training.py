@@ -5,7 +5,6 @@ checkpoint needs no generator's state, and a resumed run is bit for bit the run 
 """
 
 import argparse
-import importlib.util
 import itertools
 import json
 import math
@@ -15,26 +14,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, fields, replace
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from safetensors import safe_open
-from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 import data
-import run_folder
 import t5_load
-from cli import RANK, WORLD, UserError, notice, number, write_json, write_text
+from cli import RANK, WORLD, UserError, notice, write_text
 from devices import autocast, gather, share
 from model import PAD, Batch, Model
-from reader import Format
-from run_folder import CHECKPOINT, Record
+from run_folder import CHECKPOINT
 
 IGNORE = -100  # a label that is not scored
 LOG_EVERY, SAVE_SECONDS = 10, 240
@@ -85,29 +80,6 @@ class State:
     checked: tuple[int, int] = (0, 0)  # the step, and the tenth of the schedule, of the last dev check
     stopped_by: str = ""
     log: list[dict[str, float]] = field(default_factory=list)
-
-
-def add_flags(flags: argparse.ArgumentParser, default_data: str) -> None:
-    add = flags.add_argument
-    add("--data", metavar="NAME_OR_DIR", help=f"{', '.join(data.CHECKSUMS)}, builtin or a folder ({default_data})")
-    add("--out", type=Path, metavar="DIR", help="the run folder (by default, a new one under runs/)")
-    add("--seed", type=number(int, 0, 2**32), default=0, help="for weights, batches and dropout (0)")
-    add("--epochs", type=number(int, 1), help="passes over the training set")
-    add("--lr", type=number(float, 1e-12), help="peak learning rate")
-    add("--batch-size", type=number(int, 1), help="examples an update, over all processes")
-    add("--dropout", type=number(float, 0, 0.9), help="dropout rate")
-    add("--patience", type=number(int, 0), help="stop after this many dev checks without a new best; 0 is never")
-    add("--max-steps", type=number(int, 1), help="end the schedule within this many updates")
-    add("--minutes", type=number(float, 1e-6), help="end the schedule within this much training time")
-    add("--max-tokens", type=number(int, 1), help="tokens a forward pass; fewer need less memory, same gradient")
-    add("--save-every", type=number(int, 1), metavar="STEPS", help="checkpoint interval (by default, 4 minutes)")
-    add("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
-    add("--tensorboard", action="store_true", help="also log to TensorBoard, in the run folder")
-    add("--allow-overlap", action="store_true", help="train even if test or gen sentences occur in train")
-    again = flags.add_mutually_exclusive_group()
-    again.add_argument("--resume", action="store_true", help="go on from the run folder's checkpoint")
-    again.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
-    Format.add_flags(flags)
 
 
 # ---------------------------------------------------------------- one update
@@ -325,7 +297,8 @@ def train(
     """Leave `model` with the weights that did best on dev."""
     learner, schedule = Learner(model, args.max_tokens), Schedule.of(recipe, len(examples))
     best, state = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else ({}, State())
-    first, saved_at, started = replace(state), state.seconds, time.monotonic() - state.seconds
+    resumed_at = saved_at = state.seconds
+    started = time.monotonic() - state.seconds
     losses: list[Tensor] = []
     bar = tqdm(total=1.0, bar_format="{percentage:3.0f}%|{bar:20}| {desc}", disable=True if RANK else None)
     with bar, caught_signals() as caught, metrics_log(folder, state, args.tensorboard) as log:
@@ -338,7 +311,7 @@ def train(
             # Clocks and signals differ between processes, so agree on both before deciding anything by them.
             seconds, signals = zip(*gather((time.monotonic() - started, max(caught, default=0))), strict=True)
             state.seconds, signalled = max(seconds), max(signals)
-            pace, tenth = (state.seconds - first.seconds) / done, int(schedule.progress(state) * DEV_CHECKS)
+            pace, tenth = (state.seconds - resumed_at) / done, int(schedule.progress(state) * DEV_CHECKS)
             state.stopped_by, left = schedule.ended_by(state, pace), schedule.left(state, pace)
             if done == 3 and left > 7200 and not recipe.minutes:
                 notice(f"At this pace the run needs {duration(left)}. --minutes 30 fits it into half an hour.")
@@ -381,41 +354,3 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds:.0f} s"
-
-
-@contextmanager
-def open_run(
-    folder: Path, kind: str, flags: Record, dataset: data.Dataset, args: argparse.Namespace
-) -> Iterator[Record]:
-    """Lock and claim the folder. Only the first process writes to it."""
-    if args.tensorboard and not importlib.util.find_spec("tensorboard"):
-        raise UserError("--tensorboard needs the tensorboard package: pip install tensorboard")
-    with ExitStack() as stack:
-        record: Record = {}
-        if RANK == 0:
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(run_folder.lock(folder))
-            record = run_folder.claim(folder, kind, flags, dataset.record(), args.resume, args.overwrite)
-        try:
-            yield gather(record)[0]
-        except UserError:
-            if RANK == 0 and not any(folder.glob("*.safetensors")):  # nothing to keep: let a corrected command in
-                for name in "metrics.jsonl", *run_folder.MODEL_FILES, "run.json":
-                    (folder / name).unlink(missing_ok=True)
-            raise
-
-
-def finish(folder: Path, record: Record, model: Model, tokenizer: Tokenizer, state: State, **more: Any) -> None:
-    """Write the model, then the record that calls it finished, and only then remove the checkpoint."""
-    if RANK != 0:
-        return
-    device = model.embedding.weight.device
-    t5_load.save(folder, model.cpu(), tokenizer)
-    gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
-    record |= {key: getattr(state, key) for key in ("steps", "examples_seen", "dev_loss", "best_step", "stopped_by")}
-    record |= {"seconds": round(state.seconds, 1), "hardware": run_folder.hardware() + gpu, "device": device.type}
-    record |= {"processes": WORLD, "threads": torch.get_num_threads(), "finished": datetime.now(UTC).isoformat()}
-    write_json(folder / "run.json", record | more)
-    (folder / CHECKPOINT).unlink(missing_ok=True)
-    work = f"{state.examples_seen:,} examples in {duration(state.seconds)}"
-    notice(f"saved {folder}: {work}, dev loss {state.dev_loss:.4g}")

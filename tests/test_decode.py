@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 
+import decode
 import t5_load
 from decode import Parser, greedy, within
 from model import EOS, PAD, T5, T5Config
@@ -33,6 +34,17 @@ def test_batched_and_cached_equals_single_and_uncached(model):
     outputs = greedy(model, sources, limits)
     assert outputs == [uncached(model, *pair) for pair in zip(sources, limits, strict=True)]
     assert len({len(output) for output in outputs}) > 5 and len({output[-1] == EOS for output in outputs}) == 2
+
+
+@pytest.mark.parametrize("context", [1, 3, 12])  # the shorter, the more guesses are wrong
+def test_guessing_saves_steps_and_changes_nothing(model, monkeypatch, context):
+    monkeypatch.setattr(decode, "CONTEXT", context)
+    sources, limits, steps = [torch.randint(2, 12, (n,)).tolist() for n in range(1, 13)], list(range(60, 72)), []
+    plain = greedy(model, sources, limits, guess=False)
+    assert greedy(model, sources, limits) == plain
+    model.decoder.register_forward_hook(lambda *_: steps.append(1))
+    assert [greedy(model, [source], [limit])[0] for source, limit in zip(sources, limits, strict=True)] == plain
+    assert len(steps) < 0.9 * sum(map(len, plain))
 
 
 def test_a_trimmed_row_sees_only_trainings_tokens_and_its_own(model):
