@@ -16,14 +16,15 @@ import os
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from data import Row, words
 from logical_form import Conjunct, Graph, exact_match, graph, is_cogs_style, is_primitive, is_variable, parse, spell
 
 NO_NODE, WORD = "-", "<word>"
 SEARCH = 2000  # tag sequences tried, best first, for one that forms a whole graph
+RULE = 0.99  # a constraint is used if this share of the training rows obeys it
 Affinity = Callable[[str, str], float]  # how well a word stands for a lemma
 
 
@@ -142,6 +143,30 @@ def whole(tags: Sequence[str]) -> bool:
     )
 
 
+def lead_ins(sentence: Sequence[str], tags: Sequence[str]) -> Iterator[tuple[str, set[str]]]:
+    """For each noun that an edge reaches to its right: which edge, and the words between it and the node before."""
+    for role, i, j in edges_of(tags):
+        if j is not None and j > i and not tags[j].startswith("event"):
+            start = next(k for k in range(j, i, -1) if tags[k - 1] != NO_NODE)
+            yield f"{role} of {tags[i]}", {word.lower() for word in sentence[start:j]}
+
+
+def find_markers(tagged: Sequence[tuple[list[str], list[str]]]) -> dict[str, list[str]]:
+    """The words that always lead in an edge's noun: in COGS, `to` for some recipients and `by` for some agents."""
+    always: dict[str, set[str]] = {}
+    for sentence, tags in tagged:
+        for edge, found in lead_ins(sentence, tags):
+            always[edge] = always.get(edge, found) & found
+    markers = {edge: sorted(found) for edge, found in sorted(always.items()) if found}
+    return markers if sum(marked(*pair, markers) for pair in tagged) >= RULE * len(tagged) else {}
+
+
+def marked(sentence: Sequence[str], tags: Sequence[str], markers: dict[str, list[str]]) -> bool:
+    """Each edge's noun is led in by that edge's markers, and by no others."""
+    known = {word for found in markers.values() for word in found}
+    return all(sorted(found & known) == markers.get(edge, []) for edge, found in lead_ins(sentence, tags))
+
+
 @dataclass(frozen=True)
 class Frames:
     """All that the frames target learns from the training pairs. A run keeps it in frames.json."""
@@ -151,6 +176,7 @@ class Frames:
     tags: list[str]
     primitives: dict[str, str]  # a lone word's tag -> its LF, with WORD for the lemma
     constrained: bool  # whether training's own tags obey the constraints of `best`
+    markers: dict[str, list[str]] = field(default_factory=dict)
 
     @staticmethod
     def fit(rows: Sequence[Row]) -> tuple["Frames", list[list[str] | None]]:
@@ -194,9 +220,10 @@ class Frames:
                     tag, re.sub(rf"(?<!\w){re.escape(frames.lemma(row.sentence))}(?!\w)", WORD, row.lf)
                 )
         frames = replace(frames, tags=sorted({NO_NODE, *common, *primitives}), primitives=primitives)
-        obey = [frames.obeys(sentence, tags) for (sentence, _), tags in zip(graphs, tagged, strict=True) if tags]
+        pairs = [(sentence, tags) for (sentence, _), tags in zip(graphs, tagged, strict=True) if tags]
+        constrained = sum(frames.obeys(*pair) for pair in pairs) >= RULE * len(pairs)
         tagged = [tags or frames.encode(row) for row, tags in zip(rows, tagged, strict=True)]
-        return replace(frames, constrained=sum(obey) >= 0.99 * len(obey)), tagged
+        return replace(frames, constrained=constrained, markers=find_markers(pairs)), tagged
 
     def lemma(self, word: str) -> str:
         return self.lemmas.get(word, word)
@@ -262,7 +289,8 @@ class Frames:
             if not heap:
                 break
             cost, first, ranks = heapq.heappop(heap)
-            if whole(tags := [options[rank][1] for options, rank in zip(ranked, ranks, strict=True)]):
+            tags = [options[rank][1] for options, rank in zip(ranked, ranks, strict=True)]
+            if whole(tags) and marked(sentence, tags, self.markers):
                 return tags
             for i in range(first, len(ranked)):
                 if ranks[i] + 1 < len(ranked[i]):
