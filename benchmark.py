@@ -142,7 +142,7 @@ def decode_side(side: str, args: Args) -> Turn:
     sentences = sorted((row.sentence for row in rows), key=lambda s: len(parser.codec.source(s)), reverse=True)
     model, tokenizer = parser.model, parser.codec.tokenizer
     assert isinstance(model, T5)
-    if side == "ours":
+    if "ours" in side:
         batches = list(parser.batches(sentences))
     else:
         size = int(side.split()[-1])
@@ -158,8 +158,8 @@ def decode_side(side: str, args: Args) -> Turn:
         peer = Translator(args.converted, args.device, compute_type=side.split()[1], intra_threads=os.cpu_count())
 
     def write(sources: list[Sequence[int]], limits: list[int]) -> list[list[int]]:
-        if side == "ours":
-            return greedy(model, sources, limits)
+        if "ours" in side:
+            return greedy(model, sources, limits, guess=side == "ours")
         if "generate" in side:
             source = pad(sources).to(args.device)
             outputs = peer.generate(source, attention_mask=source != 0, max_new_tokens=max(limits))[:, 1:].tolist()
@@ -175,7 +175,7 @@ def decode_side(side: str, args: Args) -> Turn:
             sources = [parser.codec.source(sentence) for sentence in batch]
             with devices.autocast(parser.device):
                 examples += map(Example, sources, write(sources, list(map(parser.limit, sources))))
-        flops = t5_flops(model, examples) if side == "ours" else 0
+        flops = t5_flops(model, examples) if "ours" in side else 0
         return Done(count_labels(examples), flops, [list(example.target) for example in examples])
 
     return turn
@@ -241,8 +241,18 @@ def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Args) -> T
     return Table(title, header[: len(rows[0])], rows, note)
 
 
+def at_best_batch(peer: str, args: Args) -> str:
+    """Try ever larger batches, until one is clearly slower than the best."""
+    seconds: dict[str, float] = {}
+    for side in (f"{peer} batch {size}" for size in sorted(args.batch_sizes)):
+        seconds[side] = race(decode_side, [side], 1, args)[side][0][1]
+        if seconds[side] > 1.1 * min(seconds.values()):
+            break
+    return min(seconds, key=seconds.__getitem__)
+
+
 def race_decoders(args: Args) -> Table:
-    sides, peers = ["ours"], ["transformers generate"]
+    sides, peers = ["ours", "ours without guesses"], ["transformers generate"]
     with tempfile.TemporaryDirectory() as scratch:
         if importlib.util.find_spec("ctranslate2"):
             from ctranslate2.converters import TransformersConverter
@@ -251,9 +261,7 @@ def race_decoders(args: Args) -> Table:
             peers += ["CTranslate2 float32", "CTranslate2 int8"]
         else:
             notice("ctranslate2 is not installed, so it is left out")
-        for peer in peers:
-            tried = race(decode_side, [f"{peer} batch {size}" for size in args.batch_sizes], 1, args)
-            sides.append(min(tried, key=lambda side: tried[side][0][1]))
+        sides += [at_best_batch(peer, args) for peer in peers]
         turns = race(decode_side, sides, args.repeats, args)
     return compare(f"Greedy decoding, {args.limit} rows of each gen category", "tokens/s", turns, args)
 
@@ -294,8 +302,8 @@ def main(argv: Argv = None) -> None:
     add("--run", type=Path, metavar="DIR", help="a verbatim run with the full vocabulary, for decode")
     add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert, cogs)")
     add("--repeats", type=number(int, 1, 50), default=3, help="turns for each side (3)")
-    add("--limit", type=number(int, 1), default=10, help="rows of each category to decode (10)")
-    add("--batch-sizes", type=number(int, 1), nargs="+", default=[16, 32, 64], help="each peer decodes at its best")
+    add("--limit", type=number(int, 1), default=5, help="rows of each category to decode (5)")
+    add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for the peers")
     add("--sizes", choices=t5_load.T5_NAMES, nargs="+", default=list(t5_load.T5_NAMES), help="for memory")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="(cpu)")
     args = flags.parse_args(argv)

@@ -35,7 +35,8 @@ def group(records: Sequence[Record], kind: str) -> Groups:
     named: dict[str, dict[str, dict[int, Record]]] = defaultdict(lambda: defaultdict(dict))
     for record in records:
         if record["kind"] == kind:
-            settings = json.dumps([record["flags"] | {"seed": 0}, record["data"]["checksums"]], sort_keys=True)
+            flags = {key: value for key, value in record["flags"].items() if key != "seed" and value is not None}
+            settings = json.dumps([flags, record["data"]["checksums"]], sort_keys=True)
             named[system_name(record)][settings].setdefault(record["seed"], record)
     groups: Groups = {}
     for name, variants in named.items():

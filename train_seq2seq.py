@@ -23,7 +23,7 @@ import devices
 import t5_load
 import training
 import training_run
-from cli import RANK, Argv, Flags, UserError, command, notice, write_json
+from cli import RANK, Argv, Flags, UserError, command, notice, number, write_json
 from codec import Codec
 from data import Row
 from model import EOS, PAD, T5, T5Config, Tagger
@@ -39,6 +39,8 @@ RECIPES = {
     "frames": replace(OURS, lr=5e-4),
     "tagger": replace(OURS, lr=5e-4),
 }
+# Adam moves a weight by about its rate a step. A position bias must grow to several units, or word order is not learnt.
+SCRATCH = replace(OURS, epochs=20, lr=3e-4, position_lr=0.1, batch_size=128, patience=4)
 DEV_ROWS = {"cpu": 256}  # elsewhere, 3,000
 
 
@@ -53,6 +55,7 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--head", choices=("decoder", "tagger"), default="decoder", help="tagger implies frames (decoder)")
     add("--trim-vocab", action=argparse.BooleanOptionalAction, help="a smaller softmax (on, except for verbatim)")
     add("--nonce", action="store_true", help="replace the held-out words by made-up ones in every split")
+    add("--position-lr", type=number(float, 1e-12), help="peak learning rate of the relative position tables")
     training_run.add_flags(flags, "recogs_v1")
     args = flags.parse_args(argv)
     if args.head == "tagger" and args.target not in (None, "frames"):
@@ -69,9 +72,7 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
 
 def choose_recipe(args: argparse.Namespace) -> Recipe:
     recipe = RECIPES["tagger" if args.head == "tagger" else args.target]
-    if args.init == "random" and recipe is not PAPER:  # there is more to learn, and nothing to forget
-        recipe = replace(recipe, epochs=20, dropout=0.1, patience=4)
-    return recipe.with_flags(args)
+    return (SCRATCH if args.init == "random" and recipe is not PAPER else recipe).with_flags(args)
 
 
 def default_folder(args: argparse.Namespace, dataset: data.Dataset) -> Path:

@@ -62,6 +62,7 @@ class Recipe:
     max_steps: int | None = None
     minutes: float | None = None
     seed: int = 0
+    position_lr: float | None = None  # a peak rate of their own for T5's tables of relative positions
 
     def with_flags(self, args: argparse.Namespace) -> "Recipe":
         return replace(self, **{f.name: v for f in fields(self) if (v := getattr(args, f.name, None)) is not None})
@@ -117,10 +118,14 @@ def count_labels(examples: Sequence[Example]) -> int:
 class Learner:
     """A model with its optimizer, joined under torchrun to its copies in the other processes."""
 
-    def __init__(self, model: Model, max_tokens: int | None = None) -> None:
+    def __init__(self, model: Model, max_tokens: int | None = None, position_gain: float = 1.0) -> None:
         self.model, self.max_tokens, self.device = model, max_tokens, model.embedding.weight.device
         self.joined = DistributedDataParallel(model, gradient_as_bucket_view=True) if WORLD > 1 else None
-        self.optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.0, fused=True)
+        by_gain: dict[float, list[Tensor]] = {}  # what the learning rate is multiplied by
+        for name, parameter in model.named_parameters():
+            by_gain.setdefault(position_gain if ".position." in name else 1.0, []).append(parameter)
+        groups = [{"params": parameters, "gain": gain} for gain, parameters in by_gain.items()]
+        self.optimizer = torch.optim.AdamW(groups, weight_decay=0.0, fused=True)
 
     def backward(self, examples: list[Example]) -> Tensor:
         """Leave the gradient of the batch's mean loss a token. Return this process's part of that loss."""
@@ -141,7 +146,8 @@ class Learner:
         self.model.train()
         loss = self.backward(examples)
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
-        self.optimizer.param_groups[0]["lr"] = lr
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group["gain"]
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss + 0 * norm
@@ -295,7 +301,8 @@ def train(
     corrupt: Corrupt | None = None,
 ) -> State:
     """Leave `model` with the weights that did best on dev."""
-    learner, schedule = Learner(model, args.max_tokens), Schedule.of(recipe, len(examples))
+    learner = Learner(model, args.max_tokens, (recipe.position_lr or recipe.lr) / recipe.lr)
+    schedule = Schedule.of(recipe, len(examples))
     best, state = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else ({}, State())
     resumed_at = saved_at = state.seconds
     started = time.monotonic() - state.seconds

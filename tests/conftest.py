@@ -103,7 +103,7 @@ def small_t5(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tagger_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "tagger"
-    flags = "--size tiny --head tagger --data builtin --max-steps 300 --lr 1e-3 --out"
+    flags = "--size tiny --head tagger --data builtin --max-steps 300 --lr 1e-3 --batch-size 32 --out"
     train_seq2seq.main(args(*flags.split(), folder))
     return folder
 

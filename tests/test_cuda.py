@@ -48,7 +48,7 @@ def test_greedy_gives_the_cpus_output():
 
 @pytest.mark.parametrize("head", ["tagger", "decoder"])
 def test_a_parser_end_to_end(tmp_path, capsys, head):
-    flags = "--size tiny --target frames --data builtin --max-steps 600 --device cuda --head"
+    flags = "--size tiny --target frames --data builtin --max-steps 600 --batch-size 32 --device cuda --head"
     train_seq2seq.main(args(*flags.split(), head, "--out", tmp_path))
     evaluate.main(args("--run", tmp_path, "--split", "test", "--json", "--device", "cuda"))
     assert json.loads(capsys.readouterr().out)["overall"]["percent"] > 30

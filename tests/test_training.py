@@ -75,6 +75,14 @@ def test_a_split_batch_has_the_gradient_of_the_padded_one():
         torch.testing.assert_close(a.grad, b.grad, atol=1e-6, rtol=1e-4)
 
 
+def test_only_the_position_tables_take_their_own_rate():
+    before, after = random_model(), random_model()
+    Learner(after, position_gain=100).update(random_examples(8), 1e-3)
+    for (name, a), b in zip(before.named_parameters(), after.parameters(), strict=True):
+        rate = 0.1 if name in ("encoder.position.weight", "decoder.position.weight") else 1e-3
+        assert (a - b).abs().max().item() == pytest.approx(rate, rel=0.01), name  # Adam's first step is the rate
+
+
 def test_the_bf16_path_on_cpu(monkeypatch):
     examples, learner = random_examples(8), Learner(random_model(0.1))
     exact = training.mean_loss(learner.model, examples)
@@ -86,6 +94,7 @@ def test_the_bf16_path_on_cpu(monkeypatch):
 
 
 def test_kill_9_then_resume_ends_bit_for_bit_the_same(flags, tmp_path, fails):
+    flags = [*flags, "--position-lr", "0.1"]  # so the optimizer has two groups to restore
     main([*flags, "--out", str(tmp_path / "alone")])
     folder = tmp_path / "killed"
     again = [*flags, "--out", str(folder), "--resume", "--save-every", "1"]
