@@ -1,7 +1,7 @@
 """The report's figures, each as a name and an SVG. The only file that needs matplotlib."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import mean
 from typing import Any
 
@@ -24,7 +24,12 @@ def svg(figure: Figure, legend: bool = True) -> bytes:
     if legend:
         lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
         named = {printable(str(label)): line for label, line in lines.items() if not str(label).startswith("_child")}
-        figure.legend(named.values(), named.keys(), loc="outside lower center", ncols=3)
+        figure.legend(
+            named.values(),
+            named.keys(),
+            loc="outside lower center",
+            ncols=3 if max(map(len, named), default=0) < 45 else 2,
+        )
     out = io.BytesIO()
     figure.savefig(out, format="svg", metadata={"Date": None})
     return out.getvalue()
@@ -68,24 +73,35 @@ def surprisal(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     return [(f"surprisal-by-depth-{summary.data_name(records[0])}", svg(figure))]
 
 
+def styles(systems: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A system keeps its colour without its constraints, and is then dashed and hollow."""
+    bases = {name: name.removesuffix(summary.FREE) for name in systems}
+    numbers = {base: i for i, base in enumerate(dict.fromkeys(bases.values()))}
+    return {
+        name: {"color": f"C{numbers[base]}", "marker": "os^"[numbers[base] // 10 % 3], "markersize": 4}
+        | ({} if name == base else {"linestyle": "--", "markerfacecolor": "white"})
+        for name, base in bases.items()
+    }
+
+
 def accuracy(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     systems = {name: gen for name, (_, gen, _) in summary.systems(records).items() if gen}
     if not systems:
         return []
     suffix = "" if records[0]["data"]["benchmark"] else "-not-the-benchmark"
-    figure, panels = by_depth("% correct on gen", len(systems))
+    style, (figure, panels) = styles(systems), by_depth("% correct on gen", len(systems))
     for structure, axes in panels.items():
         axes.set_ylim(-3, 103)
         for name, results in systems.items():
             found = [result["depths"][structure] for result in results]
-            line(axes, {int(d): [by[d]["percent"] for by in found if d in by] for d in found[0]}, name)
+            line(axes, {int(d): [by[d]["percent"] for by in found if d in by] for d in found[0]}, name, **style[name])
     names = list({name: None for results in systems.values() for name in results[0]["categories"]})
     grid = Figure(figsize=(10, 1 + 0.3 * len(names) + len(systems) / 12), layout="constrained")
     axes = grid.subplots()
     for i, (system, results) in enumerate(systems.items()):
         rows = {y: values for y, name in enumerate(names) if (values := summary.percents(results, name))}
         heights = [y + 0.6 * ((i + 0.5) / len(systems) - 0.5) for y in rows]
-        axes.plot(list(map(mean, rows.values())), heights, "o", markersize=5, label=system)
+        axes.plot(list(map(mean, rows.values())), heights, label=system, **style[system] | {"linestyle": ""})
     axes.set_yticks(range(len(names)), map(printable, names))
     axes.set(xlabel="% correct on gen", xlim=(-2, 102), ylim=(len(names) - 0.5, -0.5))
     axes.grid(color="0.93")

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Every run behind the tables, and then the report: an estimated 11 hours on 2 cores.
-# Started again, it takes up where it was.
+# Every run behind the tables, and then the report: an estimated 9 hours on 2 cores,
+# and a day more for `scratch` if there is no GPU. Started again, it takes up where it was.
 #
 #   ./reproduce.sh                 everything
-#   ./reproduce.sh short mlm       only these parts
+#   ./reproduce.sh tagger mlm      only these parts
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(dirname "$0")
@@ -22,7 +22,14 @@ parser() {
 }
 
 tagger() {
-  for seed in 0 1 2; do parser small-tagger-seed$seed "" --head tagger --minutes 15 --seed $seed; done
+  mkdir -p runs
+  [ -f runs/challenge.tsv ] || "$python" "$here/probes.py" --challenge --data recogs_v1 --seed 1 --out runs/challenge.tsv
+  for seed in 0 1 2; do
+    parser small-tagger-seed$seed "" --head tagger --minutes 15 --seed $seed
+    for rows in "--skip 100" "--gold runs/challenge.tsv" "--gold runs/challenge.tsv --unconstrained"; do
+      "$python" "$here/evaluate.py" --run runs/small-tagger-seed$seed $rows
+    done
+  done
 }
 
 decoders() {
@@ -32,35 +39,34 @@ decoders() {
   parser small-verbatim "--limit 100" --minutes 45
 }
 
-controls() {
-  for system in "tagger --head tagger" "frames --target frames"; do
-    parser "small-${system%% *}-random" "" ${system#* } --init random --minutes 60
-    parser "tiny-${system%% *}" "" ${system#* } --size tiny --minutes 60
+scratch() {  # wants a GPU
+  for seed in 0 1 2; do
+    for system in "tagger --head tagger" "frames --target frames"; do
+      parser "small-${system%% *}-random-seed$seed" "" ${system#* } --init random --seed $seed
+      parser "tiny-${system%% *}-seed$seed" "" ${system#* } --size tiny --seed $seed
+    done
   done
+}
+
+controls() {
   parser small-tagger-nonce "" --head tagger --minutes 15 --nonce
   parser base-tagger "" --head tagger --minutes 15 --size base
   for data in recogs_v2 cogs; do parser small-tagger-$data "" --head tagger --minutes 15 --data $data; done
 }
 
-short() {
-  parser small-tagger-4min "--limit 100" --head tagger --minutes 4
-  parser tiny-tagger-1epoch "--limit 100" --size tiny --head tagger --epochs 1
-}
-
-mlm() {  # the link to accuracy needs `short`
+mlm() {
+  parser tiny-tagger-1epoch "--limit 100" --size tiny --head tagger --epochs 1 --lr 5e-4 --position-lr 5e-4 --batch-size 32
   local verdicts=runs/tiny-tagger-1epoch/predictions-gen-limit100.tsv
   for seed in 0 1 2; do
     "$python" "$here/train_mlm.py" --data cogs --recipe paper converged pretrained shifted --seed $seed --resume
-    if [ -f $verdicts ]; then
-      "$python" "$here/surprisal.py" --run runs/mlm-converged-cogs-seed$seed --verdicts $verdicts
-    fi
+    "$python" "$here/surprisal.py" --run runs/mlm-converged-cogs-seed$seed --verdicts $verdicts
   done
 }
 
-for part in ${*:-short tagger decoders controls mlm}; do
+for part in ${*:-tagger decoders controls mlm scratch}; do
   case $part in
-    short | tagger | decoders | controls | mlm) $part ;;
-    *) echo "error: no part '$part'; there are short, tagger, decoders, controls and mlm" >&2; exit 1 ;;
+    tagger | decoders | controls | mlm | scratch) $part ;;
+    *) echo "error: no part '$part'; there are tagger, decoders, controls, mlm and scratch" >&2; exit 1 ;;
   esac
 done
 "$python" "$here/report.py" runs

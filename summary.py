@@ -14,6 +14,7 @@ from scoring import Result
 from tables import Table
 
 Groups = dict[str, list[Record]]
+FREE = ", unconstrained"  # ends the name of a system that is scored without its constraints
 
 
 def data_name(record: Record) -> str:
@@ -194,7 +195,7 @@ def systems(records: Sequence[Record]) -> dict[str, tuple[list[Record], list[Res
         for free in False, True:
             gen, test = ([result for run in runs if (result := score(run, split, free))] for split in ("gen", "test"))
             if gen or test:
-                found[name + ", unconstrained" * free] = runs, gen, test
+                found[name + FREE * free] = runs, gen, test
     return found
 
 
