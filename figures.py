@@ -101,7 +101,8 @@ def accuracy(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     for i, (system, results) in enumerate(systems.items()):
         rows = {y: values for y, name in enumerate(names) if (values := summary.percents(results, name))}
         heights = [y + 0.6 * ((i + 0.5) / len(systems) - 0.5) for y in rows]
-        axes.plot(list(map(mean, rows.values())), heights, label=system, **style[system] | {"linestyle": ""})
+        (dots,) = axes.plot(list(map(mean, rows.values())), heights, label=system, **style[system])
+        dots.set_linestyle("")
     axes.set_yticks(range(len(names)), map(printable, names))
     axes.set(xlabel="% correct on gen", xlim=(-2, 102), ylim=(len(names) - 0.5, -0.5))
     axes.grid(color="0.93")
