@@ -221,7 +221,8 @@ def accuracy_tables(records: Sequence[Record]) -> list[Table]:
     note = "Semantic exact match in per cent: mean ± standard deviation over seeds. "
     if benchmark:
         note += "The first four rows are as the paper prints them; the rest were measured here. "
-    caveats = {result["caveat"] for _, gen, test in found.values() for result in gen or test}
+    on_gen, on_test = ([result for system in found.values() for result in system[i]] for i in (1, 2))
+    caveats = {result["caveat"] for result in on_gen or on_test}
     note += " ".join(sorted(filter(None, caveats)))
     header = ["", "subject PP", "CP", "PP", *(name.replace("_", " ") for name in names[3:]), "test", "all gen"]
     cost_header = ["", "hardware", "seeds", "minutes", "examples", "gen rows", "test rows"]
