@@ -24,12 +24,8 @@ def svg(figure: Figure, legend: bool = True) -> bytes:
     if legend:
         lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
         named = {printable(str(label)): line for label, line in lines.items() if not str(label).startswith("_child")}
-        figure.legend(
-            named.values(),
-            named.keys(),
-            loc="outside lower center",
-            ncols=3 if max(map(len, named), default=0) < 45 else 2,
-        )
+        columns, size = (2, 8) if max(map(len, named), default=0) > 45 else (3, 10)
+        figure.legend(named.values(), named.keys(), loc="outside lower center", ncols=columns, fontsize=size)
     out = io.BytesIO()
     figure.savefig(out, format="svg", metadata={"Date": None})
     return out.getvalue()
