@@ -1,5 +1,6 @@
 """From predictions to verdicts, from verdicts to a result, and from a result to tables. Nothing here needs torch."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -68,7 +69,7 @@ def summarize(verdicts: Sequence[Verdict], metric: str) -> Result:
 
 def is_lexical(category: str) -> bool:
     """COGS names all 18 `this_to_that` or `only_seen_as_...`."""
-    return category not in paper.STRUCTURAL and ("_to_" in category or category.startswith("only_seen_as_"))
+    return category not in paper.STRUCTURAL and bool(re.search("[a-z]_to_[a-z]|^only_seen_as_", category))
 
 
 def headline(result: Result) -> str:

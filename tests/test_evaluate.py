@@ -55,6 +55,13 @@ def test_real_files(score, name, data, expected, headline):
     assert counts(result) == expected and headline in result["headline"]
 
 
+def test_only_names_like_those_of_cogs_are_pooled_as_lexical(score, file):
+    names = "subj_to_obj_proper", "only_seen_as_x", "obj_pp_to_subj_pp", "cp_13_to_24", "mine"
+    rows = [(f"Ada sang {i} .", "Ada ( 1 )", "Ada ( 1 )", name) for i, name in enumerate(names)]
+    result = score("--predictions", file([("sentence", "gold", "prediction", "category"), *rows]))
+    assert [result[kind]["total"] for kind in ("lexical", "structural", "overall")] == [2, 1, 5]
+
+
 def test_cogs_against_recogs(score, file):
     rows = [(row.sentence, row.lf) for row in real("cogs").rows("test")[:50]]
     assert "formats differ" in score("--predictions", file(rows), "--data", real("recogs_v1").name)["headline"]
