@@ -47,6 +47,7 @@ def greedy(
 
     A step on a few rows spends its time reading the weights, and a few more tokens cost little. So while all rows
     repeat themselves, a step also checks a guess at their next tokens, and keeps as many as it would have chosen.
+    `choose` then also sees states that are thrown away: if it remembers what it saw, pass `guess=False`.
     """
     c, device = model.config, model.embedding.weight.device
     choose = choose or (lambda x, _: model.logits(x).max(-1).indices.tolist())
@@ -176,7 +177,7 @@ class Parser:
         writers = [writer(row) for row in range(len(sentences))]
         for each in writers:
             next(each)
-        greedy(model, sources, [2 * len(source) for source in sources], choose, guess=False)  # a writer cannot go back
+        greedy(model, sources, [2 * len(source) for source in sources], choose, guess=False)
         return [self.from_scores(*pair) for pair in zip(sentences, scores, strict=True)]
 
     def fingerprint(self) -> str:

@@ -81,7 +81,7 @@ def styles(systems: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 
 def accuracy(records: Sequence[Record]) -> list[tuple[str, bytes]]:
-    systems = {name: gen for name, (_, gen, _) in summary.systems(records).items() if gen}
+    systems = {name: system.gen for name, system in summary.systems(records).items() if system.gen}
     if not systems:
         return []
     suffix = "" if records[0]["data"]["benchmark"] else "-not-the-benchmark"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import mean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import paper
 from run_folder import Record
@@ -42,9 +42,8 @@ def group(records: Sequence[Record], kind: str) -> Groups:
     groups: Groups = {}
     for name, variants in named.items():
         runs = [[seeds[seed] for seed in sorted(seeds)] for seeds in variants.values()]
-        keys = [
-            key for key in runs[0][0]["flags"] if key != "seed" and len({run[0]["flags"].get(key) for run in runs}) > 1
-        ]
+        known = {key: None for seeds in runs for key in seeds[0]["flags"] if key != "seed"}
+        keys = [key for key in known if len({seeds[0]["flags"].get(key) for seeds in runs}) > 1]
         for seeds in runs:
             label = ", ".join([name, *(f"{key} {seeds[0]['flags'].get(key)}" for key in keys)])
             groups[label if label not in groups else f"{label} ({len(groups) + 1})"] = seeds
@@ -175,6 +174,12 @@ def link_tables(name: str, links: Sequence[dict[str, Any]]) -> list[Table]:
 # ---------------------------------------------------------------- Experiment 2
 
 
+class System(NamedTuple):
+    runs: list[Record]
+    gen: list[Result]
+    test: list[Result]
+
+
 def score(run: Record, split: str, free: bool = False) -> Result | None:
     """The run's fullest standard evaluation on a split of its own data. `free` asks for one without constraints."""
     fitting = [
@@ -188,14 +193,14 @@ def score(run: Record, split: str, free: bool = False) -> Result | None:
     return max(fitting, key=lambda result: result["overall"]["total"], default=None)
 
 
-def systems(records: Sequence[Record]) -> dict[str, tuple[list[Record], list[Result], list[Result]]]:
-    """Each system that has been evaluated: its runs, and their results on gen and on test."""
+def systems(records: Sequence[Record]) -> dict[str, System]:
+    """Each system that has been evaluated."""
     found = {}
     for name, runs in group(records, "parser").items():
         for free in False, True:
             gen, test = ([result for run in runs if (result := score(run, split, free))] for split in ("gen", "test"))
             if gen or test:
-                found[name + FREE * free] = runs, gen, test
+                found[name + FREE * free] = System(runs, gen, test)
     return found
 
 
@@ -221,14 +226,15 @@ def accuracy_tables(records: Sequence[Record]) -> list[Table]:
     note = "Semantic exact match in per cent: mean ± standard deviation over seeds. "
     if benchmark:
         note += "The first four rows are as the paper prints them; the rest were measured here. "
-    on_gen, on_test = ([result for system in found.values() for result in system[i]] for i in (1, 2))
+    on_gen = [result for system in found.values() for result in system.gen]
+    on_test = [result for system in found.values() for result in system.test]
     caveats = {result["caveat"] for result in on_gen or on_test}
     note += " ".join(sorted(filter(None, caveats)))
     header = ["", "subject PP", "CP", "PP", *(name.replace("_", " ") for name in names[3:]), "test", "all gen"]
     cost_header = ["", "hardware", "seeds", "minutes", "examples", "gen rows", "test rows"]
-    categories = {name: None for _, gen, _ in found.values() for result in gen for name in result["categories"]}
+    categories = {name: None for result in on_gen for name in result["categories"]}
     full = [
-        [name, *(spread(percents(gen, name)) for _, gen, _ in found.values())]
+        [name, *(spread(percents(system.gen, name)) for system in found.values())]
         for name in [*categories, "structural", "lexical", "overall"]
     ]
     return [

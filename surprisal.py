@@ -78,8 +78,9 @@ class Meter:
         device, bits = self.model.embedding.weight.device, [0.0] * len(queries)
         for group in data.pieces([len(query.ids) for query in queries], 4096, max_padding=0):
             ids, sites, answers, shifts = zip(*(queries[i] for i in group), strict=True)
-            places = torch.tensor([i * len(ids[0]) + site for i, site in enumerate(sites)], device=device)
-            x = self.model.encode(pad(ids).to(device), torch.tensor(shifts, device=device)[:, None], places)
+            batch = pad(ids).to(device)
+            places = torch.tensor([i * batch.shape[1] + site for i, site in enumerate(sites)], device=device)
+            x = self.model.encode(batch, torch.tensor(shifts, device=device)[:, None], places)
             log_p = self.model.logits(x).log_softmax(-1)
             wanted = pad(answers, -1).to(device)
             summed = log_p.gather(1, wanted.clamp(min=0)).masked_fill(wanted < 0, -math.inf).logsumexp(1)

@@ -68,6 +68,8 @@ def test_seeds_are_pooled_and_other_settings_are_not(runs):
 
     table = summary.accuracy_tables([variant(10, seed=0), variant(20, seed=1), variant(70, seed=0, lr=0.5)])[0]
     assert [(row[0].split(", ")[-1], row[-1]) for row in table.rows] == [("lr 0.001", "15.0 ± 7.1"), ("lr 0.5", "70.0")]
+    names = summary.group([variant(10, seed=0), variant(20, seed=0, newer_flag=2)], "parser")
+    assert [name.split(", ")[-1] for name in names] == ["newer_flag None", "newer_flag 2"]
 
 
 def test_nothing_to_report(tmp_path, fails):
