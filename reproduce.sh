@@ -7,66 +7,67 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(dirname "$0")
+parts="tagger frames canonical verbatim nonce recogs_v2 cogs base scratch mlm"
 
-# parser FOLDER "EVALUATE FLAGS" TRAINING FLAGS...
+# score FOLDER FLAGS...: with and without constraints
+score() {
+  "$python" "$here/evaluate.py" --run "runs/$1" "${@:2}"
+  "$python" "$here/evaluate.py" --run "runs/$1" "${@:2}" --unconstrained
+}
+
+# parser FOLDER FLAGS...: train it and score it. Whole LFs are slow to write, so such a parser is scored on a sample.
 parser() {
-  local run=runs/$1 rows=$2
-  shift 2
-  "$python" "$here/train_seq2seq.py" --data recogs_v1 --out "$run" --resume "$@"
-  for split in gen test; do
-    "$python" "$here/evaluate.py" --run "$run" --split $split $rows
-    if [ -f "$run/frames.json" ]; then
-      "$python" "$here/evaluate.py" --run "$run" --split $split $rows --unconstrained
-    fi
-  done
+  "$python" "$here/train_seq2seq.py" --data recogs_v1 --out "runs/$1" --resume "${@:2}"
+  if [ -f "runs/$1/frames.json" ]; then
+    score "$1" --split gen
+    score "$1" --split test
+  else
+    "$python" "$here/evaluate.py" --run "runs/$1" --split gen --limit 100
+    "$python" "$here/evaluate.py" --run "runs/$1" --split test --limit 300
+  fi
 }
 
-tagger() {
-  mkdir -p runs
+# headline FOLDER FLAGS...: a parser that is also scored on the rows that no design has seen
+headline() {
+  parser "$@"
   [ -f runs/challenge.tsv ] || "$python" "$here/probes.py" --challenge --data recogs_v1 --seed 1 --out runs/challenge.tsv
-  for seed in 0 1 2; do
-    parser small-tagger-seed$seed "" --head tagger --minutes 15 --seed $seed
-    for rows in "--skip 100" "--gold runs/challenge.tsv" "--gold runs/challenge.tsv --unconstrained"; do
-      "$python" "$here/evaluate.py" --run runs/small-tagger-seed$seed $rows
-    done
-  done
+  score "$1" --skip 100
+  score "$1" --gold runs/challenge.tsv
 }
 
-decoders() {
-  parser small-frames "" --target frames --minutes 30
-  parser base-frames "" --size base --target frames --minutes 120
-  parser small-canonical "--limit 100" --target canonical --minutes 45
-  parser small-verbatim "--limit 100" --minutes 45
+tagger() { for seed in 0 1 2; do headline small-tagger-seed$seed --head tagger --minutes 15 --seed $seed; done; }
+frames() { headline small-frames --target frames --minutes 30; }
+canonical() { parser small-canonical --target canonical --minutes 45; }
+verbatim() { parser small-verbatim --minutes 45; }
+nonce() { parser small-tagger-nonce --head tagger --minutes 15 --nonce; }
+recogs_v2() { parser small-tagger-recogs_v2 --head tagger --minutes 15 --data recogs_v2; }
+cogs() { parser small-tagger-cogs --head tagger --minutes 15 --data cogs; }
+
+base() {
+  parser base-tagger --size base --head tagger --minutes 15
+  parser base-frames --size base --target frames --minutes 120
 }
 
 scratch() {  # wants a GPU
   for seed in 0 1 2; do
     for system in "tagger --head tagger" "frames --target frames"; do
-      parser "small-${system%% *}-random-seed$seed" "" ${system#* } --init random --seed $seed
-      parser "tiny-${system%% *}-seed$seed" "" ${system#* } --size tiny --seed $seed
+      parser "small-${system%% *}-random-seed$seed" ${system#* } --init random --seed $seed
+      parser "tiny-${system%% *}-seed$seed" ${system#* } --size tiny --seed $seed
     done
   done
 }
 
-controls() {
-  parser small-tagger-nonce "" --head tagger --minutes 15 --nonce
-  parser base-tagger "" --head tagger --minutes 15 --size base
-  for data in recogs_v2 cogs; do parser small-tagger-$data "" --head tagger --minutes 15 --data $data; done
-}
-
 mlm() {
-  parser tiny-tagger-1epoch "--limit 100" --size tiny --head tagger --epochs 1 --lr 5e-4 --position-lr 5e-4 --batch-size 32
-  local verdicts=runs/tiny-tagger-1epoch/predictions-gen-limit100.tsv
+  canonical
+  local verdicts=runs/small-canonical/predictions-gen-limit100.tsv
   for seed in 0 1 2; do
     "$python" "$here/train_mlm.py" --data cogs --recipe paper converged pretrained shifted --seed $seed --resume
     "$python" "$here/surprisal.py" --run runs/mlm-converged-cogs-seed$seed --verdicts $verdicts
   done
 }
 
-for part in ${*:-tagger decoders controls mlm scratch}; do
-  case $part in
-    tagger | decoders | controls | mlm | scratch) $part ;;
-    *) echo "error: no part '$part'; there are tagger, decoders, controls, mlm and scratch" >&2; exit 1 ;;
-  esac
+for part in "$@"; do
+  [[ " $parts " == *" $part "* ]] || { echo "error: no part '$part'; the parts are: $parts" >&2; exit 1; }
 done
+for part in ${*:-$parts}; do $part; done
 "$python" "$here/report.py" runs
