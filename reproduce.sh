@@ -44,8 +44,8 @@ recogs_v2() { parser small-tagger-recogs_v2 --head tagger --minutes 15 --data re
 cogs() { parser small-tagger-cogs --head tagger --minutes 15 --data cogs; }
 
 base() {
-  parser base-tagger --size base --head tagger --minutes 15
-  parser base-frames --size base --target frames --minutes 120
+  headline base-tagger --size base --head tagger --minutes 15
+  headline base-frames --size base --target frames --minutes 60
 }
 
 scratch() {  # wants a GPU
