@@ -1,18 +1,24 @@
 """What every script shares: one error type, notices, checked flag values and files that appear whole."""
 
 import argparse
+import dataclasses
 import functools
+import io
 import json
 import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 Argv = Sequence[str] | None
-RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))  # set by torchrun
+Settings = TypeVar("Settings")
+_TORCHRUN = all(map(os.environ.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")))  # others set some of these
+RANK, WORLD = (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if _TORCHRUN else (0, 1)
+QUIET = ContextVar("QUIET", default=False)  # the Python API gives no notices
 
 
 class UserError(Exception):
@@ -43,14 +49,45 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
     return convert
 
 
+def settings(kind: type[Settings], given: object) -> Settings:
+    """The dataclass `kind`, with each field that `given` has. This is how flags go on from a `main`."""
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: getattr(given, name) for name in names if hasattr(given, name)})
+
+
+def moved(module: str) -> Callable[[str], Any]:
+    """A module's __getattr__, for the names that an earlier release had there."""
+
+    def find(name: str) -> Any:
+        if not name.startswith("_"):
+            import released
+
+            if name in released.NAMES[module]:
+                return getattr(released, name)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return find
+
+
 def printable(text: str) -> str:
     """Users' text on one line, with control characters spelt out so that they cannot drive a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def notice(message: str) -> None:
-    if RANK == 0:
+    if RANK == 0 and not QUIET.get():
         print(printable(message), file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    for size, unit in (86400, "days"), (3600, "h"), (60, "min"):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def os_fault(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 
 def command(main: Callable[[Argv], None]) -> Callable[..., None]:
@@ -58,6 +95,8 @@ def command(main: Callable[[Argv], None]) -> Callable[..., None]:
 
     @functools.wraps(main)
     def guarded(argv: Argv = None) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a character
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return main(argv)
         except KeyboardInterrupt:
@@ -69,7 +108,7 @@ def command(main: Callable[[Argv], None]) -> Callable[..., None]:
         except UserError as error:
             cause = str(error)
         except OSError as error:
-            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            cause = os_fault(error)
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate mem")):
                 raise
@@ -85,6 +124,7 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once it is whole and on disk."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
+        scratch.unlink(missing_ok=True)
         yield scratch
         with open(scratch, "rb+") as file:
             os.fsync(file.fileno())
@@ -95,9 +135,14 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def is_stream(path: Path) -> bool:
+    """Such as /dev/stdout or a pipe: it can be neither read back nor replaced."""
+    return str(path.parent) in ("/dev", "/dev/fd") or path.is_fifo() or path.is_char_device()
+
+
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    with nullcontext(path) if is_stream(path) else atomic(path) as scratch, open(scratch, "ab") as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -8,46 +8,23 @@ import re
 import time
 import urllib.error
 import urllib.request
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import benchmarks
 import grammar
+from benchmarks import CHECKSUMS
 from cli import UserError, atomic, notice
-from logical_form import squeeze, well_formed
+from logical_form import has_variables, squeeze, well_formed
 from reader import AUTO, MAX_BYTES, NAMES, Format, read_bytes, read_table, tsv
 
 SPLITS = ("train", "dev", "test", "gen")
-UPSTREAM = "https://raw.githubusercontent.com/frankaging/ReCOGS/1b6eca8ff4dca5fd2fb284a7d470998af5083beb"
+UPSTREAM = benchmarks.RECOGS
 ATTEMPTS, TIMEOUT = 3, 20  # for each download; seconds without an answer
-CHECKSUMS = {  # git blob ids, in the order of SPLITS
-    "cogs": (
-        "eb101d5755415c4eea7071fb37d32ed56e610ef8",
-        "a1b43fa194defad85fe8e3bbcfbae2f6d10e56ee",
-        "0a954e9bde5089a186241f5cbf627bb7b2faef7b",
-        "a54a3c9b5f46464daf9b10fc6df7133796f1f293",
-    ),
-    "recogs_v1": (
-        "10310c9979147932da155ae59ffde952d8859fd9",
-        "0b1a62cab59051d28c0fa990be732ac95c930064",
-        "93a5e13d4c26611b0c0afad3c81cd10734cac47f",
-        "97891090f40c8c97dcf47b4dde82b18ac9a59190",
-    ),
-    "recogs_v2": (
-        "00f417bd1b842c39af407aec3d5c4af38dd85513",
-        "7917de48c9a1ab6bdc223cf96be635cded0fd053",
-        "b0f5d77d6d3449725c5ca7ef47c0d77caf0cb77a",
-        "55ba4299dfb120816b3598e4e8e186c05df323f8",
-    ),
-    "recogs_positional_index": (
-        "249c6500b0b3164241a1ac9956dd21c88329b309",
-        "ed9bfbfd2311c4c748195c8cf0b475de09bd7756",
-        "db5ac37b148d926f20c51c20aaa2e0852ad3596d",
-        "e975fba6db19d81b759bc08b7ea217ea14e259f3",
-    ),
-}
+HELD_OUT = 20, 1000  # without a dev file: one sentence of train in so many, and at most so many
 # Each form of the words that the lexical categories hold out, and the made-up string that --nonce puts in its place.
 NONCE = {
     "hedgehog": "vorpnick", "cockroach": "zindlet", "shark": "thramp", "cobra": "glusk", "hippo": "plovit",
@@ -61,7 +38,7 @@ _HELD_OUT = re.compile(rf"\b({'|'.join(NONCE)})\b")
 
 class Row(NamedTuple):
     sentence: str
-    lf: str
+    lf: str  # or any other output
     category: str
 
 
@@ -75,21 +52,28 @@ class Dataset:
     def has(self, split: str) -> bool:
         return split in self.files or self.name == "builtin"
 
-    def rows(self, split: str, nonce: bool = False) -> list[Row]:
+    def rows(self, split: str, nonce: bool = False, bare: bool = False) -> list[Row]:
+        """With `bare`, a file of sentences alone will do."""
         if not self.has(split):
-            raise UserError(f"{self.name} has no {split}.tsv")
+            raise UserError(f"{self.name} has no {split} file; its splits are {', '.join(filter(self.has, SPLITS))}")
         if self.name == "builtin":
             rows = [Row(*row) for row in grammar.corpus()[split]]
         else:
-            rows = read_rows(self.files[split], self.format)
+            rows = read_rows(self.files[split], self.format, bare)
         return with_nonce(rows) if nonce else rows
 
+    def content(self, split: str) -> bytes:
+        return tsv(self.rows(split)).encode() if self.name == "builtin" else read_bytes(self.files[split])
+
     def checksum(self, split: str) -> str:
-        return blob_id(tsv(self.rows(split)).encode() if self.name == "builtin" else read_bytes(self.files[split]))
+        return blob_id(self.content(split))
 
     def record(self, splits: Sequence[str] = SPLITS) -> dict[str, Any]:
-        sums = {split: self.checksum(split) for split in splits if self.has(split)}
-        official = [split for split in sums if sums[split] in CHECKSUMS.get(self.benchmark or "", ())]
+        contents = {split: self.content(split) for split in splits if self.has(split)}
+        official = [
+            split for split in contents if blob_ids(contents[split]) & set(CHECKSUMS.get(self.benchmark or "", ()))
+        ]
+        sums = {split: blob_id(content) for split, content in contents.items()}
         return {"name": self.name, "benchmark": self.benchmark, "checksums": sums, "official": official}
 
 
@@ -97,13 +81,25 @@ def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 
+def blob_ids(content: bytes) -> set[str]:
+    """As it is, and as it was before git on Windows checked it out."""
+    return {blob_id(content), blob_id(content.replace(b"\r\n", b"\n"))}
+
+
 def split_files(folder: Path) -> dict[str, Path]:
-    endings = (".jsonl.gz", ".jsonl", ".csv.gz", ".csv", ".tsv.gz", ".tsv")  # the last one found wins
-    return {split: path for split in SPLITS for end in endings if (path := folder / f"{split}{end}").is_file()}
+    files = {"gen": folder / benchmarks.LOCKED} if (folder / benchmarks.LOCKED).is_file() else {}
+    for split in SPLITS:
+        for name in f"tasks_{split}_*.txt", *(f"{split}.{end}" for end in ("txt", "json", "jsonl", "csv", "tsv")):
+            for found in sorted(folder.glob(f"{name}.gz")), sorted(folder.glob(name)):  # the last one found wins
+                if len(found) > 1:
+                    raise UserError(f"{found[0]} and {found[1].name} could each be {split}: keep one in the folder")
+                if found and found[0].is_file():
+                    files[split] = found[0]
+    return files
 
 
 def find(name: str | None, default: str, given: Format = AUTO) -> Dataset:
-    """The data that the user named, or else the default, or else builtin."""
+    """The data that the user named, or else the default, or else builtin. A lone file is a training set."""
     if name is None:
         try:
             return find(default, default, given)
@@ -113,20 +109,21 @@ def find(name: str | None, default: str, given: Format = AUTO) -> Dataset:
     if name == "builtin":
         return Dataset(name, {}, None)
     if name not in CHECKSUMS:
-        if not (files := split_files(Path(name))):
-            raise UserError(
-                f"{name} is neither a folder with train.tsv, dev.tsv... nor builtin, {', '.join(CHECKSUMS)}"
-            )
-        test = blob_id(read_bytes(files["test"])) if "test" in files else None
-        benchmark = next((known for known, sums in CHECKSUMS.items() if test in sums), None)
+        if not (files := {"train": Path(name)} if Path(name).is_file() else split_files(Path(name))):
+            known = ", ".join(CHECKSUMS)
+            raise UserError(f"{name} is neither a folder with train.tsv, dev.tsv..., a file, nor builtin, {known}")
+        test = blob_ids(read_bytes(files["test"])) if "test" in files else set()
+        benchmark = next((known for known, sums in CHECKSUMS.items() if test & set(sums)), None)
         return Dataset(str(Path(name).resolve()), files, benchmark, given)
     if (root := os.environ.get("NANOCOGS_DATA")) and (files := split_files(Path(root) / name)):
         return Dataset(name, files, name, given)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nanocogs" / name
+    repository, pattern = benchmarks.SOURCES[name]
     for split, checksum in zip(SPLITS, CHECKSUMS[name], strict=True):
-        path = cache / f"{split}.tsv"
-        if not path.is_file() or blob_id(path.read_bytes()) != checksum:
-            download(f"{os.environ.get('NANOCOGS_URL', UPSTREAM)}/{name}/{split}.tsv", path, checksum)
+        source = benchmarks.LOCKED if (name, split) == ("slog", "gen") else pattern.format(split)
+        path = cache / Path(source).name
+        if checksum and not (path.is_file() and blob_id(path.read_bytes()) == checksum):
+            download(f"{os.environ.get('NANOCOGS_URL', repository)}/{source}", path, checksum)
     return Dataset(name, split_files(cache), name)
 
 
@@ -140,7 +137,7 @@ def download(url: str, path: Path, checksum: str) -> None:
                     content += chunk
                     if time.monotonic() > deadline:
                         raise TimeoutError("timed out")
-                cause = "it was cut short" if response.length else "its check sum is wrong"
+                cause = "it was cut short" if getattr(response, "length", 0) else "its check sum is wrong"
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = str(error.reason if type(error) is urllib.error.URLError else error)
             continue
@@ -152,29 +149,58 @@ def download(url: str, path: Path, checksum: str) -> None:
     raise UserError(f"cannot download {url}: {cause} (NANOCOGS_DATA can name a folder that holds a copy)")
 
 
-def read_rows(path: Path, given: Format = AUTO) -> list[Row]:
-    """A file of sentence, LF and category: in that order, or under a header. The category may be left out."""
+def read_rows(path: Path, given: Format = AUTO, bare: bool = False) -> list[Row]:
+    """A file of sentence, output and category: in that order, or under a header. The category may be left out."""
     table = read_table(path, given)
     places = [table.column(NAMES[name]) for name in ("sentence", "gold", "category")]
     width = len(table.rows[0][1])
+    if bare and places[1] is None and (width == 1 or places[0] is not None):
+        return [Row(cells[places[0] or 0], "", "all") for _, cells in table.rows if cells[places[0] or 0]]
     if None in places[:2]:
         if width > 3:
             raise UserError(
                 f"{path}: cannot tell which of its {width} columns to read; head them sentence, lf, category"
             )
         places = [i if i < width else None for i in range(3)]
-    rows = []
-    for number, cells in table.rows:
-        sentence, lf, category = ("" if i is None else cells[i] for i in places)
+    rows = [Row(*("" if i is None else cells[i] for i in places)) for _, cells in table.rows]
+    lfs = has_lfs(rows)
+    if not lfs and has_lfs([Row(row.lf, other, "") for row in rows[:99] for other in [row.category or row.sentence]]):
+        raise UserError(f"{path}: the logical forms are not in the second column; put them there, or add a header")
+    for (number, _), (sentence, lf, category) in zip(table.rows, rows, strict=True):
         if not sentence or not lf or (not category and places[2] is not None):
             missing = "sentence" if not sentence else "logical form" if not lf else "category"
             raise UserError(f"{path}:{number}: no {missing}; a row is a sentence, a logical form and a category")
-        if not well_formed(lf) or ("(" not in lf and len(sentence.split()) > 1):
-            raise UserError(f"{path}:{number}: {lf[:60]!r} is not a logical form")
+        if lfs and (not well_formed(lf) or ("(" not in lf and len(sentence.split()) > 1)):
+            raise UserError(f"{path}:{number}: {lf[:60]!r} is not a logical form, as the other rows have")
         if category.endswith(".") and len(sentence.split()) == 1 < len(category.split()):
             raise UserError(f"{path}:{number}: the sentence is in the category's place; put it first, or add a header")
-        rows.append(Row(sentence, lf, category or "all"))
-    return rows
+    return rows if places[2] is not None else [row._replace(category="all") for row in rows]
+
+
+def has_lfs(rows: Sequence[Row]) -> bool:
+    """Whether the outputs are logical forms with variables, going by a sample. Any others are mere strings."""
+    outputs = [row.lf for row in rows[:: len(rows) // 500 + 1] if row.lf != row.sentence]  # a name is its own LF
+    return 2 * sum(map(has_variables, outputs)) >= len(outputs)
+
+
+def train_and_dev(dataset: Dataset, bare: bool = False) -> tuple[list[Row], list[Row]]:
+    """Without a dev file, whole sentences of train are held out: the same for any seed, and none that a word needs."""
+    rows = dataset.rows("train", bare=bare)
+    if dataset.has("dev"):
+        return rows, dataset.rows("dev", bare=bare)
+    sentences, held = sorted({row.sentence for row in rows}), set[str]()
+    random.Random(0).shuffle(sentences)
+    uses = Counter(word for sentence in sentences for word in set(words(sentence)))
+    wanted = min(max(1, len(sentences) // HELD_OUT[0]), HELD_OUT[1])
+    for sentence in sentences:
+        if len(held) < wanted and all(uses[word] > 1 for word in words(sentence)):
+            held.add(sentence)
+            uses.subtract(set(words(sentence)))
+    if len(sentences) < 2:
+        raise UserError(f"{dataset.name} has no dev file, and too few sentences to hold any out")
+    held = held or set(sentences[:wanted])
+    notice(f"{dataset.name} has no dev file, so {len(held):,} of train's {len(sentences):,} sentences are held out")
+    return [row for row in rows if row.sentence not in held], [row for row in rows if row.sentence in held]
 
 
 def with_nonce(rows: list[Row]) -> list[Row]:
@@ -189,15 +215,24 @@ def words(sentence: str) -> list[str]:
     return re.findall(r"\[MASK\]|\w+(?:['’-]\w+)*|\S", sentence)
 
 
+def typed(text: str) -> str:
+    """Ordinary text as the data sets write it: a capital first, and a full stop that stands apart."""
+    parts = words(text)
+    if len(parts) > 1:
+        parts[0] = parts[0][0].upper() + parts[0][1:]
+        parts = parts[: -1 if parts[-1] in (".", "!") else None] + ["."] * (parts[-1] != "?")
+    return " ".join(parts)
+
+
 def sentence_key(sentence: str) -> str:
     """Equal for sentences that differ only in spacing, letter case or a final full stop."""
     return squeeze(sentence).removesuffix(".").casefold()
 
 
-def refuse_overlap(dataset: Dataset, train: list[Row]) -> None:
+def refuse_overlap(dataset: Dataset, train: list[Row], bare: bool = False) -> None:
     seen = {sentence_key(row.sentence) for row in train}
     for split in filter(dataset.has, ("test", "gen")):
-        if leaked := [row.sentence for row in dataset.rows(split) if sentence_key(row.sentence) in seen]:
+        if leaked := [row.sentence for row in dataset.rows(split, bare=bare) if sentence_key(row.sentence) in seen]:
             raise UserError(
                 f"{len(leaked)} {split} sentence(s) occur in train, such as {leaked[0]!r}, "
                 "so the scores would not measure generalization; --allow-overlap trains all the same"

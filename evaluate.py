@@ -10,20 +10,64 @@ import argparse
 import json
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import benchmarks
 import data
 import predictions
 import run_folder
 import scoring
-from cli import RANK, WORLD, Argv, Flags, UserError, command, notice, number, printable, write_json, write_text
-from data import Dataset, Row
-from reader import Format
+import systems
+from cli import (
+    RANK,
+    WORLD,
+    Argv,
+    Flags,
+    UserError,
+    command,
+    is_stream,
+    notice,
+    number,
+    printable,
+    read_json,
+    settings,
+    write_json,
+    write_text,
+)
+from data import Dataset, Row, typed  # noqa: F401 (typed was released here)
+from reader import Format, read_bytes
 from scoring import Result, Verdict
+from systems.base import Parser
+from training_run import PRECISIONS
 
-if TYPE_CHECKING:
-    from decode import Parser
+
+@dataclass(frozen=True)
+class Request(Format):
+    """The flags, which `parse_flags` explains."""
+
+    split: str | None = None
+    gold: Path | None = None
+    sentence: str | None = None
+    readings: bool = False
+    run: Path | None = None
+    predictions: Path | None = None
+    data: str | None = None
+    category: list[str] | None = None
+    limit: int | None = None
+    skip: int | None = None
+    metric: str = "semantic"
+    ignore_case: bool = False
+    errors: int = 0
+    verdicts: Path | None = None
+    json: bool = False
+    columns: str | None = None
+    unconstrained: bool = False
+    variables: str = "greedy"
+    max_length: int | None = None
+    step: int | None = None
+    device: str | None = None
+    precision: str = "auto"
 
 
 def parse_flags(argv: Argv) -> argparse.Namespace:
@@ -45,19 +89,30 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--json", action="store_true", help="print one JSON object and nothing else")
     add("--columns", metavar="A,B,...", help="the columns of --predictions: sentence, gold, prediction, category, skip")
     add("--unconstrained", action="store_true", help="for frames: take the model's first choice everywhere")
+    naming = flags.add_mutually_exclusive_group()
+    for flag, way, effect in (
+        ("--fresh-variables", "fresh", "for verbatim LFs: let all unused numbers compete as one choice"),
+        ("--no-shared-piece", "unshared", "its control: greedy, but no number that shares its first token"),
+    ):
+        naming.add_argument(flag, action="store_const", const=way, dest="variables", default="greedy", help=effect)
+    add("--readings", action="store_true", help="with --sentence and a grammar: every reading, and its probability")
+    add("--step", type=number(int, 1), metavar="N", help="use the weights that --snapshots kept at this step")
+    add("--precision", choices=PRECISIONS, default="auto", help="auto takes the run's own, if the hardware has it")
     add("--max-length", type=number(int, 1, 20_000), metavar="N", help="tokens to decode (from the input's length)")
     add("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
     Format.add_flags(flags)
     args = flags.parse_args(argv)
     if args.predictions and args.sentence is not None:
         raise UserError("--sentence needs a run, not --predictions")
-    header = scoring.verdicts_tsv([]).encode()
-    if args.verdicts and args.verdicts.exists() and not args.verdicts.read_bytes().startswith(header):
+    if args.readings and args.sentence is None:
+        raise UserError("--readings needs --sentence")
+    taken = args.verdicts and args.verdicts.exists() and not is_stream(args.verdicts)
+    if taken and not args.verdicts.read_bytes().startswith(scoring.verdicts_tsv([]).encode()):
         raise UserError(f"--verdicts would overwrite {args.verdicts}, which is not a file of verdicts")
     return args
 
 
-def select(rows: list[Row], args: argparse.Namespace) -> list[Row]:
+def select(rows: list[Row], args: Request) -> list[Row]:
     known = sorted({row.category for row in rows})
     if unknown := [name for name in args.category or [] if name not in known]:
         raise UserError(f"no category {unknown[0]!r} here; there are {', '.join(known)}")
@@ -68,6 +123,11 @@ def select(rows: list[Row], args: argparse.Namespace) -> list[Row]:
     return data.sample(kept, args.limit)
 
 
+def known_faults(content: bytes) -> str:
+    old = benchmarks.OLD_COGS_GEN in data.blob_ids(content)
+    return " This is COGS's gen.tsv from before September 2022, in which 51 subject-PP golds are wrong." if old else ""
+
+
 def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
     record = dataset.record(("train", split) if trained_on else (split,))
     caveat = ""
@@ -75,15 +135,18 @@ def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
         caveat = f"{Path(dataset.name).name} is not the benchmark."
     elif changed := [name for name in record["checksums"] if name not in record["official"]]:
         caveat = f"Not the published files, by their check sums: {', '.join(changed)}."
+    caveat += known_faults(dataset.content(split))
     about = {"gold": f"{dataset.benchmark or Path(dataset.name).name} {split}", "split": split, "caveat": caveat}
     return about | {"benchmark": dataset.benchmark, "checksum": record["checksums"][split]}
 
 
 def describe_file(path: Path) -> Result:
-    return {"gold": path.name, "split": None, "caveat": "", "benchmark": None}
+    content = read_bytes(path) if path.is_file() else b""
+    about = {"gold": path.name, "split": None, "benchmark": None}
+    return about | {"caveat": known_faults(content), "checksum": data.blob_id(content)}
 
 
-def score_file(args: argparse.Namespace) -> tuple[list[Verdict], Result]:
+def score_file(args: Request) -> tuple[list[Verdict], Result]:
     file = predictions.read(args.predictions, Format.of(args), args.columns)
     if "gold" in file.columns and not (args.gold or args.data):
         notice("scoring against the file's own gold; --data or --gold would use another")
@@ -92,7 +155,7 @@ def score_file(args: argparse.Namespace) -> tuple[list[Verdict], Result]:
         if args.gold:
             gold, about = data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
         else:
-            dataset = data.find(args.data, "recogs_v1")
+            dataset = data.find(args.data, "recogs_v1", Format(args.encoding))
             names = [args.split] if args.split else [name for name in ("gen", "test", "dev") if dataset.has(name)]
             splits = {name: dataset.rows(name) for name in names or ["gen"]}
             fits = {name: predictions.fit(file, rows) for name, rows in splits.items()}
@@ -108,19 +171,20 @@ def score_file(args: argparse.Namespace) -> tuple[list[Verdict], Result]:
             left = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
             about["caveat"] += f" The file has {len(pairs):,} of gold's {len(gold):,} rows: {left}."
         about |= counts
-    chosen = set(map(id, select([row for row, _ in pairs], args)))
-    return [scoring.judge(row, lf, args.metric, args.ignore_case) for row, lf in pairs if id(row) in chosen], about
+    rows = select([row for row, _ in pairs], args)
+    chosen, about["metric"] = set(map(id, rows)), scoring.metric_for(rows, args.metric)
+    return [scoring.judge(row, lf, about["metric"], args.ignore_case) for row, lf in pairs if id(row) in chosen], about
 
 
-def open_parser(args: argparse.Namespace) -> "Parser":
-    folder = args.run or run_folder.newest_parser()
-    run_folder.finished(folder, "parser")
-    from decode import Parser  # only now, as torch takes seconds to import
+def open_parser(args: Request) -> Parser:
+    args = settings(Request, args)
+    how = {key: getattr(args, key) for key in ("device", "max_length", "precision", "variables", "step")}
+    parser = systems.open_parser(args.run or run_folder.newest_parser(), constrain=not args.unconstrained, **how)
+    parser.tune_process()
+    return parser
 
-    return Parser(folder, args.device, not args.unconstrained, args.max_length)
 
-
-def score_run(parser: "Parser", args: argparse.Namespace) -> tuple[list[Verdict], Result]:
+def score_run(parser: Parser, args: Request) -> tuple[list[Verdict], Result]:
     if args.gold:
         rows, about = data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
     else:
@@ -130,6 +194,7 @@ def score_run(parser: "Parser", args: argparse.Namespace) -> tuple[list[Verdict]
         if not args.data and about["checksum"] != trained["checksums"].get(split):
             notice(f"{about['gold']} has changed since this run was trained")
     rows = select(rows, args)
+    about["metric"] = scoring.metric_for(rows, args.metric)
     if parser.record["flags"]["nonce"]:
         rows, about["gold"] = data.with_nonce(rows), f"{about['gold']} with made-up words"
     started = time.monotonic()
@@ -137,67 +202,62 @@ def score_run(parser: "Parser", args: argparse.Namespace) -> tuple[list[Verdict]
     about |= {"decoded": decoded, "seconds": round(time.monotonic() - started, 1), "constrained": parser.constrain}
     about |= {"hit_limit": sum(output.hit_limit for output in outputs)}
     pairs = zip(rows, outputs, strict=True)
-    verdicts = [scoring.judge(row, lf, args.metric, args.ignore_case, hit_limit) for row, (lf, hit_limit) in pairs]
-    if frames := parser.frames:  # which misses are the target's fault, and not the model's
-        tagged = [frames.encode(verdict.row) for verdict in verdicts if verdict.cause]
-        about["inexpressible"] = lost = sum(tags is None or not set(tags) <= set(frames.tags) for tags in tagged)
-        if lost:
-            about["caveat"] += f" This run's frames cannot express {lost:,} gold LFs: they are misses."
-    return verdicts, about
+    verdicts = [scoring.judge(row, lf, about["metric"], args.ignore_case, cut) for row, (lf, cut) in pairs]
+    verdicts, remarks = parser.review(verdicts)
+    return verdicts, about | remarks | {"caveat": f"{about['caveat']} {remarks.get('caveat', '')}"}
 
 
-def label(args: argparse.Namespace) -> str:
+def label(args: Request) -> str:
     """A name for the files of this evaluation, which differs for any that scores otherwise."""
+    args = settings(Request, args)
     parts = [f"file_{args.gold.name}" if args.gold else args.split or "gen"]
     parts += [Path(args.data).resolve().name] if args.data else []
-    parts += [f"{key}{value}" for key in ("limit", "skip", "max_length") if (value := getattr(args, key))]
+    parts += [f"{key}{value}" for key in ("limit", "skip", "max_length", "step") if (value := getattr(args, key))]
     parts += [key for key in ("ignore_case", "unconstrained") if getattr(args, key)]
-    parts += [args.metric] * (args.metric != "semantic")
+    parts += [
+        value for value in (args.variables, args.precision, args.metric) if value not in ("greedy", "auto", "semantic")
+    ]
     if args.category:
         parts.append("only" + data.blob_id(" ".join(sorted(args.category)).encode())[:6])
     return "-".join(parts)
 
 
-def typed(text: str) -> str:
-    """Ordinary text as the data sets write it: a capital first, and a full stop that stands apart."""
-    words = data.words(text)
-    if len(words) > 1:
-        words[0] = words[0][0].upper() + words[0][1:]
-        words = words[: -1 if words[-1] in (".", "!") else None] + ["."] * (words[-1] != "?")
-    return " ".join(words)
-
-
-def parse_sentences(parser: "Parser", args: argparse.Namespace) -> None:
-    for line in sys.stdin if args.sentence == "-" else [args.sentence]:
-        sentence = typed(line.encode(errors="replace").decode().lstrip("\ufeff"))
+def parse_sentences(parser: Parser, args: Request) -> None:
+    """From stdin, each line in gives one line out, even if it is empty or has no parse."""
+    args, failed = settings(Request, args), 0
+    for line in sys.stdin if args.sentence == "-" else [args.sentence or ""]:
+        sentence, lf, readings = parser.typed(line.encode(errors="replace").decode().lstrip("\ufeff")), "", []
         if not sentence and args.sentence != "-":
             raise UserError("--sentence is empty")
-        if unread := [word for word in sentence.split() if not parser.codec.reproduces(word)]:
-            notice(f"the model's tokenizer does not know: {' '.join(unread)}")
-        lf, hit_limit = parser.parse(next(parser.batches([sentence])))[0] if sentence else ("", False)
-        if hit_limit:
-            notice("this output hit the length limit")
-        print(json.dumps({"sentence": sentence, "lf": lf}) if args.json else printable(lf), flush=True)
+        try:
+            readings = parser.readings(sentence) if sentence and args.readings else []
+            lf = parser.parse_one(sentence) if sentence else ""
+        except UserError as error:
+            if args.sentence != "-":
+                raise
+            notice(str(error))
+            failed += 1
+        if args.json:
+            print(json.dumps({"sentence": sentence, "lf": lf} | ({"readings": readings} if args.readings else {})))
+        else:
+            shown = [f"{r['probability']:.4g}\t{printable(r['bracketing'])}\t{printable(r['lf'])}" for r in readings]
+            print("\n".join(shown) or printable(lf))
+        sys.stdout.flush()
+    if failed:
+        raise UserError(f"{failed:,} sentence(s) got no output")
 
 
-@command
-def main(argv: Argv = None) -> None:
-    args = parse_flags(argv)
-    parser = None if args.predictions else open_parser(args)
-    if parser and args.sentence is not None:
-        return parse_sentences(parser, args)
-    verdicts, about = score_run(parser, args) if parser else score_file(args)
-    if RANK != 0:
-        return
-    result = scoring.summarize(verdicts, args.metric) | about | {"caveat": about["caveat"].strip()}
-    result |= {key: getattr(args, key) for key in ("ignore_case", "limit", "skip", "category")}
-    if parser:
-        result |= {"hardware": run_folder.hardware(), "device": parser.device.type, "processes": WORLD}
-        write_json(parser.folder / f"scores-{label(args)}.json", result)
-        write_text(path := parser.folder / f"predictions-{label(args)}.tsv", scoring.verdicts_tsv(verdicts))
-        notice(f"wrote {path}")
-    if args.verdicts:
-        write_text(args.verdicts, scoring.verdicts_tsv(verdicts))
+def store(parser: Parser, verdicts: list[Verdict], result: Result, name: str) -> None:
+    """In the run folder. Other gold of the same name does not replace what is there."""
+    taken = parser.folder / f"scores-{name}.json"
+    if taken.exists() and read_json(taken).get("checksum") != result["checksum"]:
+        name += f"-{result['checksum'][:6]}"
+    write_json(parser.folder / f"scores-{name}.json", result)
+    write_text(path := parser.folder / f"predictions-{name}.tsv", scoring.verdicts_tsv(verdicts))
+    notice(f"wrote {path}")
+
+
+def show(verdicts: list[Verdict], result: Result, args: Request) -> None:
     errors = [scoring.explain(verdict, args.ignore_case) for verdict in scoring.sample_errors(verdicts, args.errors)]
     if args.json:
         return print(json.dumps(result | {"headline": scoring.headline(result), "errors": errors}))
@@ -206,6 +266,28 @@ def main(argv: Argv = None) -> None:
     print("\n".join(table.text() for table in scoring.tables(result)), end="")
     for error in errors:
         print("", *(f"{name:>10}  {printable(text)}" for name, text in error.items() if text), sep="\n")
+
+
+@command
+def main(argv: Argv = None) -> None:
+    args = settings(Request, parse_flags(argv))
+    parser = None if args.predictions else open_parser(args)
+    if parser and args.sentence is not None:
+        return parse_sentences(parser, args)
+    verdicts, about = score_run(parser, args) if parser else score_file(args)
+    if RANK != 0:
+        return
+    result = (
+        scoring.summarize(verdicts, about["metric"], args.ignore_case) | about | {"caveat": about["caveat"].strip()}
+    )
+    result |= {key: getattr(args, key) for key in ("ignore_case", "limit", "skip", "category")}
+    if parser:
+        result |= {key: getattr(parser, key) for key in ("max_length", "precision", "variables", "step")}
+        result |= {"hardware": run_folder.hardware(), "device": str(parser.device).split(":")[0], "processes": WORLD}
+        store(parser, verdicts, result, label(args))
+    if args.verdicts:
+        write_text(args.verdicts, scoring.verdicts_tsv(verdicts))
+    show(verdicts, result, args)
 
 
 if __name__ == "__main__":

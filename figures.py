@@ -63,7 +63,7 @@ def surprisal(records: Sequence[Record]) -> list[tuple[str, bytes]]:
                     d: [cell["word"][0] for cell in summary.cells(runs, "generated", key, d)] for d in range(1, 13)
                 }
                 line(axes, points, label, color=f"C{i}", linestyle=style)
-        if records[0]["data"]["benchmark"]:
+        if records[0]["data"]["benchmark"] == paper.SURPRISAL_DATA:
             points = {depth: [value] for (key, depth), value in paper.SURPRISAL.items() if key == structure}
             line(axes, points, "as published (unit not stated)", color="k", linestyle=":", marker="x")
     return [(f"surprisal-by-depth-{summary.data_name(records[0])}", svg(figure))]

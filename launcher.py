@@ -1,8 +1,7 @@
-"""The `nanocogs` command of an installed copy. It runs our scripts as scripts, with their folder first on the path."""
+"""The `nanocogs` command of an installed copy."""
 
-import runpy
 import sys
-from pathlib import Path
+from importlib import import_module
 
 COMMANDS = ("train-mlm", "train-seq2seq", "evaluate", "surprisal", "probes", "report")
 
@@ -13,10 +12,8 @@ def main() -> None:
         return print(f"usage: {usage}")
     if name not in COMMANDS:
         sys.exit(f"error: {f'no command {name!r}' if name else 'no command'}; usage: {usage}")
-    folder = Path(__file__).parent
-    sys.path.insert(0, str(folder))
-    del sys.argv[1]
-    runpy.run_path(str(folder / f"{name.replace('-', '_')}.py"), run_name="__main__")
+    sys.argv[:2] = [f"nanocogs {name}"]
+    import_module(f"{__package__}.{name.replace('-', '_')}" if __package__ else name.replace("-", "_")).main()
 
 
 if __name__ == "__main__":

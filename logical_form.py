@@ -2,7 +2,7 @@
 
 Spaces never count. `;` and `AND` separate conjuncts. A variable is a number or `x _ N`; any other argument is a
 constant. Two LFs match when a one-to-one renaming of variables makes their bags of conjuncts equal. A primitive
-(`LAMBDA ...`, or a bare name) matches only itself.
+(`LAMBDA ...`, or a bare name) matches only itself, as does any output that is not an LF.
 """
 
 import functools
@@ -19,6 +19,8 @@ _WHOLE = re.compile(rf"{_CONJUNCT}(?:(?:;|AND){_CONJUNCT})*")
 _PARTS = re.compile(r"([^(]+)\(([^)]+)\)(?:;|AND)?")
 _BEGUN = re.compile(rf"(?:{_CONJUNCT}(?:;|AND))*(?:{_CONJUNCT}AN?|\*?[^(),;*]*(?:\([^();]*)?)")
 _PRIMITIVE = re.compile(r"\s*(?:LAMBDA.+|\w+)\s*", re.DOTALL)
+_ARGUMENT = re.compile(r"^LAMBDA|[(,](?:x_)?[0-9]+[,)]")
+_SPECIAL = re.compile(r"</?s>|<pad>|<\|\w+\|>|\[(?:PAD|CLS|SEP|BOS|EOS)\]|<[bes]os>")
 is_variable = re.compile(r"(?:x_)?[0-9]+").fullmatch
 
 
@@ -32,6 +34,11 @@ def is_primitive(lf: str) -> bool:
 
 def well_formed(lf: str) -> bool:
     return is_primitive(lf) or _WHOLE.fullmatch(squeeze(lf)) is not None
+
+
+def has_variables(output: str) -> bool:
+    """Whether this is meant as an LF, well formed or not: SCAN's actions and variable-free forms are not."""
+    return _ARGUMENT.search(squeeze(output)) is not None
 
 
 @functools.lru_cache(maxsize=4)  # scoring one row asks for the same two many times
@@ -55,16 +62,17 @@ Fact = tuple[object, tuple[int, ...]]  # a label that holds all but the variable
 
 
 def exact_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
-    if is_primitive(gold):
+    if (a := parse(gold)) is None:
         return string_match(gold, prediction, ignore_case)
-    a, b = parse(gold), parse(prediction)
-    if a is None or b is None:
+    if (b := parse(prediction)) is None:
         return False
     return _same(_lower(a), _lower(b)) if ignore_case else _same(a, b)
 
 
 def string_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
-    a, b = squeeze(gold), squeeze(prediction)
+    """Spaces do not count in an LF. In any other output they count where they part two words."""
+    spaceless = is_primitive(gold) or has_variables(gold)
+    a, b = (squeeze(text) if spaceless else " ".join(re.findall(r"\w+|\S", text)) for text in (gold, prediction))
     return a.lower() == b.lower() if ignore_case else a == b
 
 
@@ -203,7 +211,7 @@ def graph(conjuncts: list[Conjunct]) -> Graph:
             continue
         if "." in predicate and not predicate.startswith("nmod."):
             lemma, predicate = predicate.split(".", 1)
-            if not predicate.startswith("nmod."):
+            if predicate.split(".")[0] != "nmod":
                 implied[lemma, arguments[0]] = True
         edges.append((predicate, arguments[0], ",".join(arguments[1:])))
         implied |= {(x, x): True for x in arguments if not is_variable(x)}
@@ -211,17 +219,36 @@ def graph(conjuncts: list[Conjunct]) -> Graph:
 
 
 def depth(lf: str, role: str) -> int:
-    """The longest chain of `ccomp` edges (CP recursion) or of `nmod` edges (PP recursion)."""
-    if role not in lf:
+    """The longest chain of `ccomp` edges (CPs), of `nmod` edges with a preposition (PPs), or of `relative` clauses."""
+    if ("nmod" if role == "relative" else role) not in lf:
         return 0
-    edges = [arguments for predicate, arguments in parse(lf) or [] if role in predicate.split(".")]
-    for length in range(len(edges)):
-        ends = {arguments[-1] for arguments in edges}
-        shorter = [arguments for arguments in edges if arguments[0] in ends]
-        if not shorter or len(shorter) == len(edges):  # the second: a ring
+    edges = [(predicate.split("."), xs[0], xs[-1]) for predicate, xs in parse(lf) or [] if len(xs) > 1]
+    if role == "relative":
+        return _relative_depth([(name[-1] == "nmod", x, y) for name, x, y in edges if is_variable(y)])
+    chain = [(x, y) for name, x, y in edges if role in (name[:-1] if role == "nmod" else name)]
+    for length in range(len(chain)):
+        ends = {y for _, y in chain}
+        shorter = [(x, y) for x, y in chain if x in ends]
+        if not shorter or len(shorter) == len(chain):  # the second: a ring
             return length + 1
-        edges = shorter
+        chain = shorter
     return 0
+
+
+def _relative_depth(edges: list[tuple[bool, str, str]]) -> int:
+    """Walk down from each noun that has a relative clause, never back to a node, and count the clauses entered."""
+    below, deepest = defaultdict(list), 0
+    for opens, x, y in edges:
+        below[x].append((opens, y))
+    for noun in {x for opens, x, _ in edges if opens}:
+        level, queue = {noun: 0}, [noun]
+        for x in queue:
+            for opens, y in below[x]:
+                if y not in level:
+                    level[y] = level[x] + opens
+                    queue.append(y)
+        deepest = max(deepest, *level.values())
+    return deepest
 
 
 # ---------------------------------------------------------------- why two differ
@@ -234,8 +261,15 @@ def why(gold: str, prediction: str) -> str | None:
     a, b = parse(gold), parse(prediction)
     if exact_match(gold, prediction, ignore_case=True):
         return "letter case"
+    if _SPECIAL.search(prediction) and not _SPECIAL.search(gold):
+        return "special tokens"
+    if not has_variables(gold) and not is_primitive(gold) and (a is None or "=" in gold):  # a mere string
+        longer = len(prediction.split()) - len(gold.split())
+        return "too long" if longer > 0 else "too short" if longer else "wrong word"
     if a is None:
         return "wrong word" if well_formed(prediction) else "ill-formed"
+    if not has_variables(prediction) and re.search(r"\(\s*[\w. ]+=", prediction):
+        return "variable-free"
     if b is None:
         begun = "(" in prediction and not is_primitive(prediction) and _BEGUN.fullmatch(squeeze(prediction))
         return "cut off" if begun else "ill-formed"

@@ -1,4 +1,4 @@
-"""BERT and T5, written by hand. No I/O: t5_load.py moves weights in and out.
+"""BERT and T5, written by hand. t5_load.py moves weights in and out, and fast.py has our Linear, Dropout and RMSNorm.
 
 Shapes: B rows, S source tokens, T target tokens, D model width, H heads, K head width, V vocabulary.
 Token 0 is padding in both models. Config fields keep the names that the hub's config.json gives them.
@@ -6,73 +6,17 @@ Token 0 is padding in both models. Config fields keep the names that the hub's c
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cli import moved
+from fast import Dropout, Linear, RMSNorm, linear, summed_cross_entropy
+
 PAD, EOS = 0, 1  # EOS is T5's; its decoder starts from PAD
 HIDDEN = -1e9  # added to an attention score to hide that key
-
-
-class CrossEntropy(torch.autograd.Function):
-    """Turns the logits into their own gradient. F.cross_entropy makes three more tensors that large: slow on CPU."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, labels: Tensor) -> Tensor:
-        ctx.save_for_backward(torch.log_softmax(logits, -1, out=logits), labels)
-        return F.nll_loss(logits, labels, reduction="sum")
-
-    @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, None]:
-        log_p, labels = ctx.saved_tensors
-        return log_p.exp_().scatter_(1, labels[:, None], -1.0, reduce="add").mul_(scale), None
-
-
-class Batch(NamedTuple):
-    source: Tensor  # (B, S)
-    target: Tensor  # (B, T) for a decoder; for an encoder (B, S), one label a token
-    scored: Tensor  # the places in target.flatten() that count: the head runs on these alone
-
-    def loss(self, logits: Tensor) -> Tensor:
-        """Summed cross-entropy, in nats, given the logits at the scored places."""
-        labels = self.target.flatten()[self.scored]
-        if logits.is_cpu:
-            return CrossEntropy.apply(logits.float(), labels)
-        return F.cross_entropy(logits, labels, reduction="sum")
-
-
-def at(x: Tensor, places: Tensor) -> Tensor:
-    return x.flatten(0, 1).index_select(0, places)  # (B, T, D) -> (places, D)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """F.linear. On the few rows of a decoding step, a CPU is faster with slices of the weight that fit its cache."""
-    rows = x.numel() // x.shape[-1]
-    if not x.is_cpu or torch.is_grad_enabled() or bias is not None or not 0 < rows <= 256 or len(weight) % 64:
-        return F.linear(x, weight, bias)
-    slices = weight.unflatten(0, (-1, 64))  # (N / 64, 64, D)
-    y = torch.bmm(x.reshape(rows, -1).expand(len(slices), -1, -1), slices.mT)  # (N / 64, rows, 64)
-    return y.transpose(0, 1).reshape(*x.shape[:-1], -1)
-
-
-class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
-
-
-class Dropout(nn.Dropout):
-    """On CPU, PyTorch's random numbers cost more than the layer they thin. Here one NumPy draw serves four units."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0 or not x.is_cpu:
-            return super().forward(x)
-        generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch.manual_seed still decides
-        noise = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
-        keep = torch.from_numpy((noise >= round(self.p * 2**16)).view(np.uint8))
-        return x * keep.view(x.shape).to(x.dtype).mul_(1 / (1 - self.p))
 
 
 class Attention(nn.Module):
@@ -89,14 +33,39 @@ class Attention(nn.Module):
     def keys_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.split(self.k(x)).contiguous(), self.split(self.v(x)).contiguous()
 
+    def to_self(self, x: Tensor, bias: Tensor, cache: Tensor | None = None) -> Tensor:
+        k, v = self.keys_values(x)
+        if cache is not None:  # (2, B, H, tokens so far, K): the last slots are for x
+            cache[0, :, :, -x.shape[1] :], cache[1, :, :, -x.shape[1] :] = k, v
+            k, v = cache[0], cache[1]
+        return self(x, k, v, bias)
+
     def forward(self, x: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         q = self.split(self.q(x))
         if self.training and x.is_cpu:  # the fused CPU kernel has neither dropout nor a gradient for the bias
-            y = self.dropout(torch.add(bias, q @ k.mT, alpha=self.scale).softmax(-1)) @ v
+            y = self.dropout(torch.add(bias.to(q.dtype), q @ k.mT, alpha=self.scale).softmax(-1)) @ v
         else:
             p = self.dropout.p if self.training else 0.0
             y = F.scaled_dot_product_attention(q, k, v, bias.to(q.dtype).contiguous(), p, scale=self.scale)
         return self.o(y.transpose(1, 2).flatten(2))
+
+
+class Batch(NamedTuple):
+    source: Tensor  # (B, S)
+    target: Tensor  # (B, T) for a decoder; for an encoder (B, S), one label a token
+    scored: Tensor  # the places in target.flatten() that count: the head runs on these alone
+
+    @property
+    def previous(self) -> Tensor:
+        return F.pad(self.target[:, :-1], (1, 0), value=PAD)  # what a decoder is fed
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """Summed cross-entropy, in nats, given the logits at the scored places."""
+        return summed_cross_entropy(logits, self.target.flatten()[self.scored])
+
+
+def at(x: Tensor, places: Tensor) -> Tensor:
+    return x.flatten(0, 1).index_select(0, places)  # (B, T, D) -> (places, D)
 
 
 def padding_bias(ids: Tensor) -> Tensor:
@@ -134,7 +103,7 @@ class BertBlock(nn.Module):
         self.dropout = Dropout(c.hidden_dropout_prob)
 
     def forward(self, x: Tensor, bias: Tensor, places: Tensor | None) -> Tensor:
-        attended = self.attention(x, *self.attention.keys_values(x), bias)
+        attended = self.attention.to_self(x, bias)
         if places is not None:  # from here on, each token is on its own
             x, attended = at(x, places), at(attended, places)
         x = self.attention_norm(x + self.dropout(attended))
@@ -233,7 +202,7 @@ class FeedForward(nn.Module):
         self.dropout = Dropout(c.dropout_rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = self.up(x).relu() if self.gate is None else F.gelu(self.gate(x), approximate="tanh") * self.up(x)
+        inner = self.up(x).relu_() if self.gate is None else F.gelu(self.gate(x), approximate="tanh") * self.up(x)
         return self.down(self.dropout(inner))
 
 
@@ -245,15 +214,36 @@ class Memory(NamedTuple):
     bias: Tensor
 
 
+class Cache:
+    """What a Transformer's decoder keeps between steps. The rows that are still being written are the first."""
+
+    def __init__(self, memory: list[Memory], room: int) -> None:
+        rows, heads, _, head_width = memory[0].keys.shape
+        self.memory, self.length = memory, 0
+        self.past = memory[0].keys.new_empty(len(memory), 2, rows, heads, room, head_width)
+
+    def grow(self, rows: int, tokens: int) -> tuple[list[Memory], Tensor]:
+        """The live rows' memory, and their keys and values with slots for so many more tokens."""
+        self.length += tokens
+        live = [Memory(*(tensor[:rows] for tensor in layer)) for layer in self.memory]
+        return live, self.past[:, :, :rows, :, : self.length]
+
+    def move(self, source: int, slot: int) -> None:
+        self.past[:, :, slot, :, : self.length] = self.past[:, :, source, :, : self.length]
+        for layer in self.memory:
+            for tensor in layer:
+                tensor[slot] = tensor[source]
+
+
 class T5Block(nn.Module):
     def __init__(self, c: T5Config, decoder: bool) -> None:
         super().__init__()
-        self.attention_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.attention_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
         self.attention = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, bias=False)
         if decoder:
-            self.cross_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+            self.cross_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
             self.cross = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, bias=False)
-        self.feed_forward_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.feed_forward_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
         self.feed_forward = FeedForward(c)
         self.dropout = Dropout(c.dropout_rate)
         for name, layer in self.named_modules():
@@ -261,12 +251,7 @@ class T5Block(nn.Module):
                 nn.init.normal_(layer.weight, std=(layer.in_features * (c.d_kv if name.endswith(".q") else 1)) ** -0.5)
 
     def forward(self, x: Tensor, bias: Tensor, memory: Memory | None, cache: Tensor | None) -> Tensor:
-        normed = self.attention_norm(x)
-        k, v = self.attention.keys_values(normed)
-        if cache is not None:  # (2, B, H, tokens so far, K): the last slots are for x
-            cache[0, :, :, -x.shape[1] :], cache[1, :, :, -x.shape[1] :] = k, v
-            k, v = cache[0], cache[1]
-        x = x + self.dropout(self.attention(normed, k, v, bias))
+        x = x + self.dropout(self.attention.to_self(self.attention_norm(x), bias, cache))
         if memory is not None:
             x = x + self.dropout(self.cross(self.cross_norm(x), *memory))
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
@@ -279,7 +264,7 @@ class T5Stack(nn.Module):
         self.blocks = nn.ModuleList(
             T5Block(c, decoder) for _ in range(c.num_decoder_layers if decoder else c.num_layers)
         )
-        self.norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
         self.dropout = Dropout(c.dropout_rate)
 
     def forward(
@@ -333,6 +318,12 @@ class T5(T5Encoder):
         end = ids.shape[1] if cache is None else cache.shape[-2]
         return self.decoder(self.embedding(ids), self.decoder.position.between(end - ids.shape[1], end), memory, cache)
 
+    def begin(self, source: Tensor, room: int) -> Cache:
+        return Cache(self.read(source), room)
+
+    def step(self, ids: Tensor, cache: Cache) -> Tensor:
+        return self.decode(ids, *cache.grow(*ids.shape))
+
     def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
         """Scores of all tokens, or of those in `vocabulary`."""
         weight = (self.embedding if self.head is None else self.head).weight
@@ -340,8 +331,8 @@ class T5(T5Encoder):
         return linear(x, weight if vocabulary is None else weight[vocabulary])
 
     def forward(self, batch: Batch) -> Tensor:
-        previous = F.pad(batch.target[:, :-1], (1, 0), value=PAD)
-        return batch.loss(self.logits(at(self.decode(previous, self.read(batch.source)), batch.scored)))
+        return batch.loss(self.logits(at(self.decode(batch.previous, self.read(batch.source)), batch.scored)))
 
 
 Model = Bert | Tagger | T5  # calling any of them on a Batch gives its summed loss
+__getattr__ = moved("model")

@@ -5,6 +5,8 @@ SURPRISAL = {("object_pp", 1): 5.46, ("subject_pp", 1): 8.95}
 SURPRISAL |= {("cp", depth): value for depth, value in enumerate((3.74, 6.86, 8.39, 9.51), 1)}
 SURPRISAL |= {("pp", depth): value for depth, value in enumerate((4.75, 4.13, 4.66, 5.46, 8.56, 10.64), 1)}
 
+DATA, SURPRISAL_DATA = "recogs_v1", "cogs"  # of Table 4, and of Tables 1 to 3
+
 # Table 4: per cent correct. The first two systems are the baselines that the paper quotes.
 SYSTEMS = ("Kim & Linzen", "Wu et al.", "paper T5-small", "paper T5-base")
 ACCURACY = {

@@ -34,6 +34,8 @@ class Probe(NamedTuple):
 
 def lexicon_of(train: list[Row], usable: Callable[[str], bool] = bool) -> Lexicon:
     """Which words fill which of the grammar's slots, read off the training pairs."""
+    if not data.has_lfs(train):
+        raise UserError("cannot make probes: the training set has no logical forms")
     rows = distinct(train)
     frames, tagged = Frames.fit(rows)
     signatures = {}  # (whether `was` comes before the verb, its roles in order) -> kind of clause
@@ -42,6 +44,8 @@ def lexicon_of(train: list[Row], usable: Callable[[str], bool] = bool) -> Lexico
         signatures["was" in slots, tuple(slot for slot in slots if slot in (*ROLES, "xcomp", "ccomp"))] = kind
     slots_of = Counter[tuple[str, str]]()
     for row, tags in zip(rows, tagged, strict=True):
+        if "did" in row.sentence.split():  # its verb is a bare stem
+            continue
         words, roles = data.words(row.sentence), defaultdict(list)
         for role, i, j in edges_of(tags or []):
             if role.startswith("nmod."):
@@ -167,7 +171,7 @@ def held_out(dataset: data.Dataset, per_cell: int = PER_CELL) -> list[Probe]:
     """Up to `per_cell` of the data set's own sentences a cell, with whichever preposition they have."""
     cells = defaultdict(list)
     for split in filter(dataset.has, ("test", "dev", "gen")):
-        for row in dataset.rows(split):
+        for row in dataset.rows(split, bare=True):
             for probe in from_row(row):
                 cells[probe.structure, probe.depth].append(probe)
     return [probe for cell in cells.values() for probe in cell[:per_cell]]

@@ -4,24 +4,28 @@ It guesses only where one reading fits. Otherwise it stops, and names the line a
 """
 
 import argparse
-import codecs
 import csv
 import gzip
 import io
 import json
 import re
+import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import charset_normalizer
+
+import benchmarks
 from cli import UserError, notice
 
 MAX_BYTES = 2**30  # after unpacking; ReCOGS's train.tsv has 30 MB
 MAX_LINE = 100_000  # characters; ReCOGS's longest line has about 1,300
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # any other needs --encoding
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "none": "\0"}
 NAMES = {  # what people call each column
     "sentence": ("sentence", "input", "input sentence", "source", "src", "text"),
@@ -29,6 +33,7 @@ NAMES = {  # what people call each column
     "prediction": ("prediction", "pred", "predicted", "predicted lf", "logical form predicted", "hypothesis"),
     "category": ("category", "type", "gen type", "generalization type", "distribution"),
 }
+SCAN_LINE = re.compile(r"\s*IN:(.*?)\sOUT:(.*)")
 Line = tuple[int, list[str]]  # line number, cells
 
 
@@ -48,7 +53,7 @@ class Format:
         group.add_argument("--quotes", choices=("csv", "literal"), help='whether " wraps a cell or is plain text')
 
     @staticmethod
-    def of(args: argparse.Namespace) -> "Format":
+    def of(args: Any) -> "Format":
         return Format(args.encoding, args.delimiter, args.quotes)
 
 
@@ -99,28 +104,28 @@ def read_bytes(path: Path) -> bytes:
     return b"".join(chunks)
 
 
+def unlock(path: Path) -> bytes:
+    """SLOG's gen set, which is unpacked in memory alone."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(benchmarks.LOCKED_MEMBER, pwd=benchmarks.PASSWORD) as file:
+            return file.read(MAX_BYTES)
+    except (KeyError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"{path} is not SLOG's locked gen set: {error}") from error
+
+
 def read_text(path: Path, encoding: str | None) -> str:
-    raw = read_bytes(path)
+    raw = unlock(path) if path.name == benchmarks.LOCKED else read_bytes(path)
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UserError(f"{path} is a spreadsheet or an archive: save it as TSV or CSV")
-    guess = "utf-8"
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        guess = "utf-32"
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        guess = "utf-16"
-    elif 4 * raw[:400].count(0) > len(raw[:400]):
-        guess = "utf-16-le" if raw[1:400:2].count(0) > raw[:400:2].count(0) else "utf-16-be"
-    try:
-        try:
-            text = raw.decode(encoding or guess)
-        except UnicodeDecodeError:
-            if encoding or guess != "utf-8" or not raw.decode("utf-8", "ignore").isascii():  # or it mixes encodings
-                raise
-            text = raw.decode("cp1252")
+    if not encoding:  # LFs have so much punctuation that the default threshold would take them for noise
+        found = charset_normalizer.from_bytes(raw, threshold=1, cp_isolation=ENCODINGS).best()
+        if (encoding := found.encoding if found else "utf-8") == "cp1252":
             notice(f"{path} is not UTF-8, so it is read as Windows-1252; --encoding names another")
+    try:
+        text = raw.decode(encoding)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{line}: not {encoding or guess} text; name its encoding with --encoding") from error
+        raise UserError(f"{path}:{line}: not {encoding} text; name its encoding with --encoding") from error
     except LookupError as error:
         raise UserError(f"--encoding: there is no text encoding called {encoding!r}") from error
     if "\0" in text:
@@ -159,6 +164,11 @@ def find_header(rows: Sequence[Line], names: Collection[str]) -> int | None:
     return None
 
 
+def is_row(line: str, cells: list[str]) -> bool:
+    """Whether these are a row's cells, and not the pieces of one LF: the first is in quotes, or has none of the LF."""
+    return len(cells) > 1 and "(" in line and ("(" not in cells[0] or line.lstrip().startswith(f'"{cells[0]}"'))
+
+
 def find_delimiter(path: Path, lines: Sequence[str], names: Collection[str]) -> str:
     """LFs are full of commas and semicolons, so counting those would mislead."""
     head = list(islice((line for line in lines if line.strip()), 200))
@@ -174,11 +184,20 @@ def find_delimiter(path: Path, lines: Sequence[str], names: Collection[str]) -> 
             return name
         if name == "tab" and 2 * sum("\t" in line.strip() for line in head) >= len(head):
             return name
-        if 2 * sum(len(cells) > 1 and "(" not in cells[0] and "(" in "".join(cells) for _, cells in rows) > len(rows):
+        if 2 * sum(map(is_row, head, (cells for _, cells in rows))) > len(rows):
             fits.append(name)
+        elif ".csv" in path.suffixes and "(" not in "".join(head) and {len(cells) for _, cells in rows} in ({2}, {3}):
+            fits.append(name)  # pairs of plain strings
     if len(fits) > 1:
         raise UserError(f"{path}: its cells could be separated by {' or by '.join(fits)}; say which with --delimiter")
     return fits[0] if fits else "none"
+
+
+def flat(item: dict[str, Any]) -> dict[str, str]:
+    """The text of each field. An object within gives its own fields, as in Hugging Face's files for translation."""
+    inner = {key: text for value in item.values() if isinstance(value, dict) for key, text in flat(value).items()}
+    own = {key: value for key, value in item.items() if not isinstance(value, dict)}
+    return inner | {key: "" if value is None else str(value).strip() for key, value in own.items()}
 
 
 def read_json_rows(path: Path, lines: Sequence[str]) -> Table:
@@ -186,12 +205,22 @@ def read_json_rows(path: Path, lines: Sequence[str]) -> Table:
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                objects.append((number, dict(json.loads(line).items())))
+                objects.append((number, flat(json.loads(line))))
             except (ValueError, AttributeError, RecursionError) as error:
                 raise UserError(f"{path}:{number}: not a JSON object, as each line of JSON Lines must be") from error
     header = list({key: None for _, item in objects for key in item})
-    rows = [(n, ["" if item.get(key) is None else str(item[key]).strip() for key in header]) for n, item in objects]
+    rows = [(number, [item.get(key, "") for key in header]) for number, item in objects]
     return Table(path, "JSON Lines", header, rows, len(lines))
+
+
+def read_scan_rows(path: Path, lines: Sequence[str]) -> Table:
+    rows = []
+    for number, line in enumerate(lines, 1):
+        if found := SCAN_LINE.match(line):
+            rows.append((number, [cell.strip() for cell in found.groups()]))
+        elif line.strip():
+            raise UserError(f"{path}:{number}: not `IN: ... OUT: ...`, as each line in SCAN's format must be")
+    return Table(path, "SCAN's format", None, rows, len(lines))
 
 
 def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NAMES.values(), ())) -> Table:
@@ -203,11 +232,14 @@ def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NA
     start_lines = list(islice((line for line in lines if line.strip()), 3))
     if not given.delimiter and any(re.match(r'\s*\{\s*".*\}\s*$', line) for line in start_lines):
         return read_json_rows(path, lines)
+    if not given.delimiter and any(map(SCAN_LINE.match, start_lines)):
+        return read_scan_rows(path, lines)
     if not given.delimiter and re.match(r'\s*(\[\s*(\{|"|$)|\{\s*("|$))', "".join(start_lines[:1])):
         raise UserError(f"{path} looks like JSON: save it as JSON Lines, one object a line, or name its --delimiter")
     name = given.delimiter or find_delimiter(path, lines, names)
     delimiter = DELIMITERS[name]
-    rows = list(split(path, lines, delimiter, quoted=given.quotes != "literal"))
+    speech = name == "none" and any(re.match(r'\s*"[^"]*"[^"]*\w', line) for line in lines)  # "Go," she said.
+    rows = list(split(path, lines, delimiter, quoted=given.quotes == "csv" or not (given.quotes or speech)))
     header, start = None, find_header(rows, names)
     if start is not None:
         header = rows[start][1]
@@ -233,5 +265,6 @@ def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NA
 
 def tsv(rows: Iterable[Sequence[object]]) -> str:
     out = io.StringIO()
-    csv.writer(out, delimiter="\t", lineterminator="\n").writerows(rows)
+    unified = ([re.sub(r"\r\n?", "\n", str(cell)) for cell in row] for row in rows)  # csv would not quote a lone CR
+    csv.writer(out, delimiter="\t", lineterminator="\n").writerows(unified)
     return out.getvalue()

@@ -1,15 +1,17 @@
 """A run folder: claim one for training, find one, and read its record. Nothing here needs torch."""
 
+import functools
 import json
 import os
 import platform
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from cli import UserError, notice, read_json, write_json
 
@@ -17,22 +19,51 @@ FORMAT = 1  # of run.json, and of the records under results/
 CHECKPOINT = "checkpoint.safetensors"
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "frames.json")
 _OURS = [*MODEL_FILES, CHECKPOINT, "metrics.jsonl", "scores-*.json", "predictions-*.tsv", "decoded-*.jsonl"]
+_OURS += ["tokenizer_config.json", "grammar.json", "rules.txt", "snapshot-*.safetensors"]
 _OURS += ["surprisal.json", "link-*.json", "tensorboard/events.*", "run.json"]  # run.json goes last
 Record = dict[str, Any]
 
+# For each flag that is recorded now, what a run had before it was. A new flag needs a line here, and nothing else.
+_RECIPE = {"position_lr": None, "weight_decay": 0.0, "clip": 1.0}
+LATER_FLAGS: dict[str, Record] = {"parser": {"arch": "t5", **_RECIPE}, "mlm": _RECIPE}
+
+# What every record holds, and what a finished one adds.
+_SHAPE = {"format": int, "flags": dict, "seed": int, "data": {"name": str, "checksums": dict, "official": list}}
+_FINISHED = {"finished": str, "seconds": int | float, "examples_seen": int, "hardware": str}
+_SCORES = {"metric": str, "categories": dict, "overall": {"percent": int | float, "total": int}, "caveat": str}
+
+
+@functools.cache
+def cpu_info() -> str:
+    return Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+
 
 def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    name = re.search(r"model name\s*: (.*)", cpu_info())
     return f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores"
 
 
+def shaped(value: Any, shape: Record, path: Path) -> Record:
+    """`shape` gives the type, or the shape, of each field."""
+    for key, kind in shape.items():
+        if not isinstance(value, dict) or not isinstance(value.get(key, ...), dict if isinstance(kind, dict) else kind):
+            raise UserError(f"{path} is not as nanocogs needs it: its {key!r} is missing or of the wrong kind")
+        if isinstance(kind, dict):
+            shaped(value[key], kind, path)
+    return value
+
+
 def check(record: Record, path: Path) -> Record:
-    if not isinstance(record.get("format"), int) or not record.keys() >= {"kind", "finished", "flags", "data"}:
-        raise UserError(f"{path} is not a nanocogs record")
-    if record["format"] > FORMAT:
+    if shaped(record, {"format": int}, path)["format"] > FORMAT:
         raise UserError(f"{path} has format {record['format']}, and this nanocogs reads up to {FORMAT}: upgrade it")
-    return record
+    shaped(record, _SHAPE | {"kind": str} | (_FINISHED if record.get("finished", True) else {}), path)
+    parser = {"target": str, "head": str, "nonce": bool, "init": str | None, "size": str | None, "model": str | None}
+    shaped(record["flags"], parser if record["kind"] == "parser" else {"recipe": str}, path)
+    return record | {"flags": with_later_flags(record["kind"], record["flags"])}
+
+
+def with_later_flags(kind: str, flags: Record) -> Record:
+    return flags | {key: value for key, value in LATER_FLAGS.get(kind, {}).items() if key not in flags}
 
 
 def read(folder: Path) -> Record:
@@ -67,19 +98,13 @@ def newest_parser(root: Path = Path("runs")) -> Path:
 
 @contextmanager
 def lock(folder: Path) -> Iterator[None]:
-    """Held by the operating system, so it ends with the process however that ends."""
-    with open(folder / ".lock", "a") as file:
+    with ExitStack() as stack:
         try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError) as error:
+            stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+        except filelock.Timeout as error:
             raise UserError(f"another process is training in {folder}") from error
+        except OSError as error:
+            notice(f"cannot lock {folder} ({error.strerror}): take care that only one process trains in it")
         yield
 
 
@@ -91,8 +116,9 @@ def claim(folder: Path, kind: str, flags: Record, data: Record, resume: bool, ov
         raise UserError(f"{folder} holds {ours[0].name} but is not a run folder: choose another --out")
     if exists and not (resume or overwrite):
         raise UserError(f"{folder} already holds a run: pass --resume or --overwrite, or choose another --out")
-    for scrap in [*folder.glob(".*.part"), *(folder.glob(".tmp??????") if exists else ())]:  # left by a kill
-        scrap.unlink()
+    for pattern in [*(f".{name}.[0-9]*.part" for name in _OURS), ".tmp??????"] if exists else []:  # left by a kill
+        for scrap in folder.glob(pattern):
+            scrap.unlink()
     if exists and resume:
         record = read(folder)
         was, now = _identity(record["kind"], record["flags"], record["data"]), _identity(kind, flags, data)
@@ -103,22 +129,24 @@ def claim(folder: Path, kind: str, flags: Record, data: Record, resume: bool, ov
         if record["finished"]:
             (folder / CHECKPOINT).unlink(missing_ok=True)
             notice(f"{folder} is already finished")
-            return record
-    if resume and not (folder / CHECKPOINT).exists():
+        if record["finished"] or (folder / CHECKPOINT).exists():
+            return record | {"data": data}
+    if resume:
         notice(f"{folder} has no checkpoint yet: starting afresh")
-    versions = {"python": platform.python_version()} | {name: version(name) for name in ("torch", "tokenizers")}
+    versions = {name: found.version for name in ("torch", "tokenizers") for found in distributions(name=name)}
     record = {"format": FORMAT, "kind": kind, "finished": False, "flags": flags, "seed": flags["seed"], "data": data}
-    if not (exists and resume):
-        for path in ours:
-            path.unlink()
-    write_json(folder / "run.json", record | {"versions": versions})
-    return record | {"versions": versions}
+    record["versions"] = {"python": platform.python_version()} | versions
+    for path in ours:
+        path.unlink()
+    write_json(folder / "run.json", record)
+    return record
 
 
 def _identity(kind: str, flags: Record, data: Record) -> Record:
     """What must not change in the middle of a run. The data may move, as long as its content stays."""
     sums = {f"the check sum of {split}": value for split, value in data["checksums"].items()}
-    return {"kind": kind} | {f"--{key.replace('_', '-')}": value for key, value in flags.items()} | sums
+    named = {f"--{key.replace('_', '-')}": value for key, value in with_later_flags(kind, flags).items()}
+    return {"kind": kind} | named | sums
 
 
 def summary(folder: Path) -> Record:
@@ -127,9 +155,14 @@ def summary(folder: Path) -> Record:
     record["name"] = folder.resolve().name
     log = folder / "metrics.jsonl"
     lines = log.read_text().split("\n")[:-1] if log.exists() else []
-    record["curve"] = [row for row in map(json.loads, lines) if "dev_loss" in row]
-    for key in "scores", "link":
-        record[key] = {path.stem.split("-", 1)[1]: read_json(path) for path in sorted(folder.glob(f"{key}-*.json"))}
-    if (folder / "surprisal.json").exists():
-        record["surprisal"] = read_json(folder / "surprisal.json")
+    try:
+        record["curve"] = [row for row in map(json.loads, filter(str.strip, lines)) if "dev_loss" in row]
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{log} has a line that is not a JSON object") from error
+    for key, shape in ("scores", _SCORES), ("link", {"category": dict, "depth": dict, "correlations": dict}):
+        paths = sorted(folder.glob(f"{key}-*.json"))
+        record[key] = {path.stem.split("-", 1)[1]: shaped(read_json(path), shape, path) for path in paths}
+    if record["kind"] == "mlm" and record["finished"]:
+        path = folder / "surprisal.json"
+        record["surprisal"] = shaped(read_json(path), {"generated": {"cells": dict}, "held_out": dict}, path)
     return record

@@ -3,21 +3,37 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
-import paper
+import benchmarks
 import stats
-from data import Row
-from logical_form import conjunct_f1, depth, difference, exact_match, parse, spell, string_match, well_formed, why
+from cli import UserError
+from data import Row, has_lfs
+from logical_form import (
+    conjunct_f1,
+    depth,
+    difference,
+    exact_match,
+    is_cogs_style,
+    parse,
+    spell,
+    string_match,
+    well_formed,
+    why,
+)
 from reader import tsv
-from tables import Table
+from tables import Table, percent
 
 METRICS = {"semantic": "Semantic exact match", "string": "String match", "f1": "Conjunct F1"}
 ADVICE = {
     "cut off": "the outputs look cut off; decode with a higher length limit",
     "other format": "the formats differ: one side is in COGS's style and the other in ReCOGS's; check --data",
     "names or order": "they mean the same as gold, and differ in variable names or conjunct order",
+    "variable-free": "the outputs are variable-free, and gold has variables; check --data",
+    "special tokens": "the outputs hold tokens such as <pad> and </s>; decode them without special tokens",
 }
+DEPTHS = {"cp": "ccomp", "pp": "nmod", "rc": "relative"}  # of clauses, of prepositional phrases, of relative clauses
 Result = dict[str, Any]
 
 
@@ -26,6 +42,15 @@ class Verdict(NamedTuple):
     prediction: str
     credit: float  # 1 is correct
     cause: str  # of a miss
+
+
+def metric_for(rows: Sequence[Row], asked: str) -> str:
+    """Outputs that are not LFs have only one."""
+    if asked not in METRICS:
+        raise UserError(f"there is no metric {asked!r}; there are {', '.join(METRICS)}")
+    if asked == "f1" and not has_lfs(rows):
+        raise UserError("conjunct F1 needs logical forms with variables, and gold has other outputs")
+    return asked if has_lfs(rows) else "string"
 
 
 def judge(
@@ -48,28 +73,31 @@ def tally(verdicts: Sequence[Verdict], metric: str) -> Result:
     return {"correct": correct, "total": len(verdicts), **percents, "causes": causes}
 
 
-def summarize(verdicts: Sequence[Verdict], metric: str) -> Result:
+def summarize(verdicts: Sequence[Verdict], metric: str, ignore_case: bool = False) -> Result:
     categories: dict[str, list[Verdict]] = defaultdict(list)
-    depths: dict[str, dict[int, list[Verdict]]] = {"cp": defaultdict(list), "pp": defaultdict(list)}
+    depths: dict[str, dict[int, list[Verdict]]] = {structure: defaultdict(list) for structure in DEPTHS}
     for verdict in verdicts:
         categories[verdict.row.category].append(verdict)
-        for structure, role in ("cp", "ccomp"), ("pp", "nmod"):
+        for structure, role in DEPTHS.items():
             if found := depth(verdict.row.lf, role):
                 depths[structure][found].append(verdict)
-    order = sorted(categories, key=lambda name: (name not in paper.STRUCTURAL, name))
-    result: Result = {"metric": metric, "overall": tally(verdicts, metric)}
-    for kind, names in ("structural", paper.STRUCTURAL), ("lexical", list(filter(is_lexical, order))):
-        if pooled := [verdict for name in names for verdict in categories.get(name, [])]:
+    structural = [name for name in benchmarks.STRUCTURAL if name in categories]
+    order = structural + sorted(categories.keys() - set(structural))
+    result: Result = {"metric": metric, "overall": tally(verdicts, metric), "lfs": has_lfs([v.row for v in verdicts])}
+    for kind, names in ("structural", structural), ("lexical", list(filter(is_lexical, order))):
+        if pooled := [verdict for name in names for verdict in categories[name]]:
             result[kind] = tally(pooled, metric)
     result["categories"] = {name: tally(categories[name], metric) for name in order}
     result["depths"] = {s: {str(d): tally(by[d], metric) for d in sorted(by)} for s, by in depths.items()}
-    result["ill_formed"] = sum(not well_formed(verdict.prediction) for verdict in verdicts if verdict.cause)
+    result["ill_formed"] = sum(not well_formed(v.prediction) for v in verdicts if v.cause and result["lfs"])
+    if metric == "semantic" and any(is_cogs_style(parse(verdict.row.lf) or []) for verdict in verdicts[:20]):
+        result["string_match"] = sum(string_match(v.row.lf, v.prediction, ignore_case) for v in verdicts)
     return result
 
 
 def is_lexical(category: str) -> bool:
     """COGS names all 18 `this_to_that` or `only_seen_as_...`."""
-    return category not in paper.STRUCTURAL and bool(re.search("[a-z]_to_[a-z]|^only_seen_as_", category))
+    return category not in benchmarks.STRUCTURAL and bool(re.search("[a-z]_to_[a-z]|^only_seen_as_", category))
 
 
 def headline(result: Result) -> str:
@@ -79,36 +107,58 @@ def headline(result: Result) -> str:
     cause, count = next(iter(overall["causes"].items()), ("", 0))
     if 2 * count <= misses:
         return ""
-    advice = ADVICE.get(cause)
+    advice = result.get("advice", {}).get(cause) or ADVICE.get(cause)
     if cause == "letter case" and result["metric"] == "semantic":
-        advice = f"--ignore-case would give {100 * (overall['correct'] + count) / overall['total']:.1f}%"
+        advice = f"--ignore-case would give {percent(100 * (overall['correct'] + count) / overall['total'])}%"
     return f"Main cause, in {count:,} of {misses:,} misses: {cause}{f' ({advice})' if advice else ''}."
+
+
+def published(result: Result) -> benchmarks.Published | None:
+    """What others have published on this split of this data, by a metric like this."""
+    found = benchmarks.PUBLISHED.get(result["benchmark"])
+    if not found or result["metric"] == "f1" or (result["metric"] == "string" and result["benchmark"].startswith("re")):
+        return None
+    names = {"test": {"test": "(overall)"}, "gen": {name: name for name in found.percent} | {"overall": "(overall)"}}
+    shown = {
+        label: found.percent[name] for name, label in names.get(result["split"], {}).items() if name in found.percent
+    }
+    if result.get("category"):  # our overall is then of other rows than theirs
+        shown.pop("(overall)", None)
+    return found._replace(percent=shown) if shown.keys() & {*result["categories"], "(overall)"} else None
 
 
 def tables(result: Result) -> list[Table]:
     def figures(t: Result) -> list[str]:
-        return [f"{t['correct']}/{t['total']}", f"{t['percent']:.1f}", f"{t['low']:.1f} - {t['high']:.1f}"]
+        return [f"{t['correct']}/{t['total']}", percent(t["percent"]), f"{percent(t['low'])} - {percent(t['high'])}"]
 
     groups = result["categories"] | {f"({kind})": result[kind] for kind in ("structural", "lexical") if kind in result}
-    groups["(overall)"] = result["overall"]
-    published = paper.ACCURACY if result["benchmark"] and result["metric"] == "semantic" else {}
-    if published and result["split"] == "test":
-        published = {"(overall)": paper.ACCURACY["test"]}
-    header = ["category", "correct", "%", "95% interval", *(paper.SYSTEMS if published.keys() & groups else ())]
-    rows = [[name, *figures(t), *map(str, published.get(name, ()))] for name, t in groups.items()]
+    groups["(overall)"], others = result["overall"], published(result)
+    header = ["category", "correct", "%", "95% interval", *(others.systems if others else ())]
+    rows = [
+        [name, *figures(t), *map(str, others.percent.get(name, ()) if others else ())] for name, t in groups.items()
+    ]
     title = f"{METRICS[result['metric']]}{', ignoring case,' * result['ignore_case']} on {result['gold']}"
-    limit = f", {result['hit_limit']:,} hit the length limit" if "hit_limit" in result else ""
-    made = [Table(title, header, rows, f"{result['ill_formed']:,} outputs were ill-formed{limit}. {result['caveat']}")]
+    counts = [f"{result['ill_formed']:,} outputs were ill-formed"] if result.get("lfs", True) else []
+    counts += [f"{result['hit_limit']:,} hit the length limit"] if "hit_limit" in result else []
+    notes = [f"{', '.join(counts)}." if counts else "", result["caveat"]]
+    if "string_match" in result:
+        right, total = result["string_match"], result["overall"]["total"]
+        notes.insert(
+            0, f"By string match, which papers on COGS report: {right}/{total}, {percent(100 * right / total)}%."
+        )
+    notes += [f"Published figures are from {others.source}."] if others else []
+    made = [Table(title, header, rows, " ".join(filter(None, notes)))]
 
     if causes := list(result["overall"]["causes"]):
         rows = [[name, *(str(t["causes"].get(c, "")) for c in causes)] for name, t in groups.items() if t["causes"]]
         made.append(Table("Misses by main cause", ["category", *causes], rows))
-    cp, pp = result["depths"]["cp"], result["depths"]["pp"]
-    if depths := sorted(cp | pp, key=int):
-        rows = [
-            [d, *(cell for by in (cp, pp) for cell in (figures(by[d])[:2] if d in by else ["", ""]))] for d in depths
-        ]
-        made.append(Table("By recursion depth, over all rows", ["depth", "CP correct", "%", "PP correct", "%"], rows))
+    by_depth = {structure.upper(): by for structure, by in result["depths"].items() if by or structure != "rc"}
+    if depths := sorted({d for by in by_depth.values() for d in by}, key=int):
+        header = ["depth", *(cell for structure in by_depth for cell in (f"{structure} correct", "%"))]
+        rows = [[d] for d in depths]
+        for row, by in product(rows, by_depth.values()):
+            row += figures(by[row[0]])[:2] if row[0] in by else ["", ""]
+        made.append(Table("By recursion depth, over all rows", header, rows))
     return made
 
 
@@ -134,7 +184,7 @@ def explain(verdict: Verdict, ignore_case: bool = False) -> dict[str, str]:
 
 
 def verdicts_tsv(verdicts: Sequence[Verdict]) -> str:
-    """A cell that a spreadsheet would run as a formula gets a ' before it."""
+    """A cell, or a line in one, that a spreadsheet would run as a formula gets a ' before it."""
     rows = [(v.row.sentence, v.row.lf, v.prediction, v.row.category, f"{v.credit:.4g}", v.cause) for v in verdicts]
-    guarded = ([("'" if cell.lstrip().startswith(tuple("=+-@")) else "") + cell for cell in row] for row in rows)
+    guarded = ([re.sub(r"(^|[\r\n])(?=\s*[=+@-])", r"\1'", cell) for cell in row] for row in rows)
     return tsv([("sentence", "gold", "prediction", "category", "score", "cause"), *guarded])

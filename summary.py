@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import paper
 from run_folder import Record
 from scoring import Result
-from tables import Table
+from systems import Spec
+from tables import Table, percent
 
 Groups = dict[str, list[Record]]
 FREE = ", unconstrained"  # ends the name of a system that is scored without its constraints
@@ -25,10 +26,8 @@ def system_name(record: Record) -> str:
     flags = record["flags"]
     if record["kind"] == "mlm":
         return flags["recipe"]
-    model = f"T5-{flags['size']}" if flags["size"] else Path(flags["model"]).name
-    parts = [f"{model} {'tagger' if flags['head'] == 'tagger' else flags['target']}"]
-    parts += ["random weights"] * (flags["init"] == "random") + ["made-up words"] * flags["nonce"]
-    return ", ".join(parts + [data_name(record)] * (data_name(record) != "recogs_v1"))
+    parts = Spec.of(record).words("random weights", "made-up words")
+    return ", ".join(parts if data_name(record) == paper.DATA else [*parts, data_name(record)])
 
 
 def group(records: Sequence[Record], kind: str) -> Groups:
@@ -84,9 +83,9 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
     """For runs on one data set."""
     groups, first = group(records, "mlm"), records[0]
     seeds = " In brackets, the standard deviation over seeds." * any(len(runs) > 1 for runs in groups.values())
-    published = paper.SURPRISAL if first["data"]["benchmark"] else {}
+    published = paper.SURPRISAL if first["data"]["benchmark"] == paper.SURPRISAL_DATA else {}
     note = f"Bits, mean ± 95% interval over probes.{seeds} "
-    note += "The paper states no unit." if published else f"{data_name(first)} is not the benchmark."
+    note += "The paper states no unit." if published else f"{data_name(first)} is not the benchmark of these tables."
 
     def table(title: str, rows: dict[str, tuple[str, int]], source: str = "generated", key: str = "word") -> Table:
         with_paper, body = key == "word" and any(place in published for place in rows.values()), []

@@ -8,11 +8,11 @@ A target of several word pieces is scored from left to right: each piece given t
 masked, summed. A sentence without final punctuation gets a full stop, as all training sentences have one.
 """
 
-import argparse
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ import run_folder
 import stats
 import summary
 import t5_load
-from cli import Argv, Flags, UserError, command, notice, write_json
+from cli import Argv, Flags, UserError, command, notice, settings, write_json
 from model import Bert
 from probes import MASK, Probe
 from reader import Format, plain, read_table, tsv
@@ -55,6 +55,20 @@ class Meter:
             if word not in self.known:
                 self.known[word] = self.tokenizer.encode(word, add_special_tokens=False).ids
         return [token for word in words for token in self.known[word]]
+
+    def probe(self, sentence: str, target: str, shift: int = 0) -> Probe:
+        """A user's, checked."""
+        sentence = re.sub(r"\[mask\]", MASK, sentence, flags=re.I)
+        if sentence.count(MASK) != 1:
+            raise UserError(f"the sentence needs one {MASK}, and has {sentence.count(MASK) or 'none'}")
+        if not self.pieces(target) or {self.unknown, self.mask} & set(self.pieces(target)):
+            raise UserError(f"the tokenizer cannot spell the target {target!r}" if target else "no target")
+        before, after = sentence.split(MASK)
+        apart = self.pieces(before) + self.pieces(target) + self.pieces(after)
+        if self.pieces(before + target + after) != apart or target.startswith("##"):
+            raise UserError(f"{MASK} must stand for whole words: put all of the word in the target")
+        self.queries(probe := Probe(sentence, target, "", 0, shift))
+        return probe
 
     def queries(self, probe: Probe) -> list[Query]:
         """One for each piece of the target."""
@@ -125,7 +139,14 @@ def measure(meter: Meter, items: list[Probe], prepositions: list[str], unigram: 
     return result
 
 
-def score_probes(meter: Meter, record: run_folder.Record, args: argparse.Namespace) -> str:
+@dataclass(frozen=True)
+class Request(Format):
+    probes: Path = Path()
+    unit: str = "bits"
+    as_written: bool = False
+
+
+def score_probes(meter: Meter, record: run_folder.Record, args: Request) -> str:
     table = read_table(args.probes, Format.of(args), names=("sentence", "target"))
     sentences, targets, shifts = (table.column([name]) for name in ("sentence", "target", "shift"))
     column = f"surprisal_{args.unit}"
@@ -138,16 +159,11 @@ def score_probes(meter: Meter, record: run_folder.Record, args: argparse.Namespa
         sentence, target = re.sub(r"\[mask\]", MASK, cells[sentences], flags=re.I), cells[targets]
         shift = "0" if shifts is None else cells[shifts] or "0"
         try:
-            if sentence.count(MASK) != 1:
-                raise UserError(f"the sentence needs one {MASK}, and has {sentence.count(MASK) or 'none'}")
-            if not meter.pieces(target) or {meter.unknown, meter.mask} & set(meter.pieces(target)):
-                raise UserError(f"the tokenizer cannot spell the target {target!r}" if target else "no target")
             if not shift.isdecimal():
                 raise UserError(f"`shift` is a number of positions, not {shift!r}: rename the column if it is your own")
             if not args.as_written and not re.search(r"[.?!…][\"'”’)\s]*$", sentence.replace(MASK, target)):
                 sentence, stops = f"{sentence} .", stops + 1
-            items.append(Probe(sentence, target, "", 0, int(shift)))
-            meter.queries(items[-1])
+            items.append(meter.probe(sentence, target, int(shift)))
         except UserError as error:
             raise UserError(f"{args.probes}:{line}: {error}") from error
     if stops:
@@ -172,8 +188,12 @@ def link(meter: Meter, path: Path, given: Format) -> dict[str, Any]:
         sentence, lf, category, score = (cells[i or 0] for i in places)
         if not sentence or MASK in sentence:
             raise UserError(f"{path}:{line}: the sentence is empty, or holds {MASK}")
+        try:
+            correct = float({"true": "1", "false": "0"}.get(score.lower(), score.replace(",", "."))) == 1
+        except ValueError as error:
+            raise UserError(f"{path}:{line}: the score {score!r} is not a number") from error
         site = next(iter(probes.from_row(data.Row(sentence, lf, category))), None)
-        items.append({"probes": meter.sentence(sentence), "at": site, "correct": score == "1"})
+        items.append({"probes": meter.sentence(sentence), "at": site, "correct": correct})
         groups["category", category].append(items[-1])
         if site and site.structure in ("cp", "pp"):
             groups["depth", f"{site.structure} {site.depth:2}"].append(items[-1])
@@ -210,7 +230,7 @@ def main(argv: Argv = None) -> None:
     record, folder = run_folder.finished(args.run, "mlm"), str(args.run)
     meter = Meter(t5_load.load_bert(folder).to(devices.start(args.device)), t5_load.load_tokenizer(folder))
     if args.probes:
-        return print(score_probes(meter, record, args), end="")
+        return print(score_probes(meter, record, settings(Request, args)), end="")
     name = f"{args.verdicts.resolve().parent.name}-{args.verdicts.stem.removeprefix('predictions-')}"
     write_json(args.run / f"link-{name}.json", result := link(meter, args.verdicts, Format.of(args)))
     print("\n".join(table.text() for table in summary.link_tables(name, [result])), end="")

@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +14,9 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer, models, pre_tokenizers
 from torch import Tensor
 
 from cli import UserError, atomic, read_json, write_json, write_text
+from hub import fetch
 from model import T5, Bert, BertConfig, Model, T5Config, Tagger
+from run_folder import shaped
 
 T5_NAMES = {size: f"google-t5/t5-{size}" for size in ("small", "base", "large")}
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -61,59 +64,61 @@ UNUSED = re.compile(
     r"embed_tokens|lm_head|EncDecAttention\.relative_attention_bias"
     r"|pooler|seq_relationship|position_ids|predictions\.decoder"
 )
+BERT_TIES = {
+    "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
+    "cls.predictions.decoder.bias": "cls.predictions.bias",
+}
+# What a config.json means by leaving a field out, where our config has another default.
+BERT_BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+# The values that we compute as `transformers` does. A config.json with any other is refused.
+KNOWN = {
+    "feed_forward_proj": ("relu", "gated-gelu"),
+    "hidden_act": ("gelu",),
+    "position_embedding_type": ("absolute",),
+    "is_decoder": (False,),
+    "add_cross_attention": (False,),
+}
 M = TypeVar("M", bound=Model)
 
 
 def hub_name(name: str, config: T5Config | BertConfig) -> str:
+    if not isinstance(config, T5Config | BertConfig):  # the hub has no such model
+        return name
     for pattern, replacement in BERT_RENAMES if isinstance(config, BertConfig) else T5_RENAMES:
         name = re.sub(pattern, replacement, name)
     gated = isinstance(config, T5Config) and config.feed_forward_proj == "gated-gelu"
     return name.replace(".wi.", ".wi_1.") if gated else name
 
 
-def fetch(source: str, *filenames: str) -> Path:
-    """The first of `filenames` that the folder or hub repository `source` has."""
-    wanted = " or ".join(filenames)
-    if Path(source).is_dir():
-        for filename in filenames:
-            if (Path(source) / filename).is_file():
-                return Path(source) / filename
-        raise UserError(f"{source} has no {wanted}")
-    import huggingface_hub as hub
-
-    hub.logging.set_verbosity_error()  # its retries would bury our one line
-    try:
-        cached = [hub.try_to_load_from_cache(source, filename) for filename in filenames]
-    except ValueError as error:
-        raise UserError(f"{source} is neither a folder nor a model name") from error
-    if found := [path for path in cached if isinstance(path, str)]:
-        return Path(found[0])
-    if hub.constants.HF_HUB_OFFLINE:
-        raise UserError(f"{wanted} of {source} is not in the cache, and HF_HUB_OFFLINE is set")
-    for filename in filenames:
-        try:
-            return Path(hub.hf_hub_download(source, filename, etag_timeout=10))
-        except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
-            cause = type(error.__cause__ or error).__name__
-    raise UserError(f"cannot get {wanted} of {source}: no such folder or model, or no network ({cause})")
-
-
 def read_config(source: str, model_type: str) -> dict[str, Any]:
     """The fields of config.json that our config has, checked."""
     raw = read_json(fetch(source, "config.json"))
-    if raw.get("model_type") != model_type:
-        raise UserError(f"{source} is not a {model_type.upper()} model: its type is {raw.get('model_type')!r}")
-    for key, known in ("feed_forward_proj", ("relu", "gated-gelu")), ("hidden_act", ("gelu",)):
-        if raw.get(key, known[0]) not in known:
-            raise UserError(f"{source}: {key} is {raw[key]!r}; only {' and '.join(known)} can be loaded")
-    raw["num_decoder_layers"] = raw.get("num_decoder_layers") or raw.get("num_layers")
+    found = raw.get("model_type") or ("t5" if "d_model" in raw else "bert" if "hidden_size" in raw else None)
+    if found != model_type:
+        raise UserError(f"{source} is not a {model_type.upper()} model: its type is {found!r}")
+    gated = raw.get("feed_forward_proj") == "gated-gelu"
+    implied = {"dense_act_fn": ("gelu_new", "gelu_pytorch_tanh") if gated else ("relu",), "is_gated_act": (gated,)}
+    for key, known in (KNOWN | (implied if found == "t5" else {"tie_word_embeddings": (True,)})).items():
+        if raw.get(key) not in (*known, None):
+            raise UserError(f"{source}: {key} is {raw[key]!r}; only {' and '.join(map(str, known))} can be loaded")
+    raw = BERT_BASE | raw | {"num_decoder_layers": raw.get("num_decoder_layers") or raw.get("num_layers")}
     raw.setdefault("scale_decoder_outputs", raw.get("tie_word_embeddings", True))
     defaults = dataclasses.asdict(T5Config() if model_type == "t5" else BertConfig())
     fields = {key: raw[key] for key in defaults if raw.get(key) is not None}
     for key, value in fields.items():
         if not isinstance(value, type(defaults[key]) | int) or (not isinstance(value, str) and value < 0):
             raise UserError(f"{source}: config.json has {key} = {value!r}")
+    if found == "bert" and fields["hidden_size"] % max(1, fields["num_attention_heads"]):
+        raise UserError(f"{source}: hidden_size is no multiple of num_attention_heads, {fields['num_attention_heads']}")
     return fields
+
+
+def read_weights(source: str, name: str = "model.safetensors") -> dict[str, Tensor]:
+    """From one file, or from its shards."""
+    if (path := fetch(source, name, f"{name}.index.json")).name == name:
+        return read_tensors(path)
+    shards = sorted(set(map(str, shaped(read_json(path), {"weight_map": dict}, path)["weight_map"].values())))
+    return {key: tensor for shard in shards for key, tensor in read_tensors(fetch(source, shard)).items()}
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -148,10 +153,10 @@ def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
     return model
 
 
-def load_t5(source: str, **changes: Any) -> T5 | Tagger:
+def load_t5(source: str, weights: str = "model.safetensors", **changes: Any) -> T5 | Tagger:
     """`changes` override config.json. With num_tags, a whole T5 gives its encoder to a new Tagger."""
     fields = read_config(source, "t5")
-    tensors = read_tensors(fetch(source, "model.safetensors"))
+    tensors = read_weights(source, weights)
     head = tensors.get("lm_head.weight")
     fields["tie_word_embeddings"] = head is None or torch.equal(head, tensors.get("shared.weight", head))
     config = T5Config(**fields | changes)
@@ -166,16 +171,41 @@ def load_t5(source: str, **changes: Any) -> T5 | Tagger:
 def load_bert(source: str) -> Bert:
     with torch.device("meta"):
         model = Bert(BertConfig(**read_config(source, "bert")))
-    tensors = read_tensors(fetch(source, "model.safetensors"))
+    tensors = read_weights(source)
+    for copy, original in BERT_TIES.items():
+        if copy in tensors and not tensors[copy].equal(tensors.setdefault(original, tensors[copy])):
+            raise UserError(f"{source}: its head is not tied to its embedding, and only a tied one can be loaded")
     modern = {key.replace(".gamma", ".weight").replace(".beta", ".bias"): value for key, value in tensors.items()}
     return fill(model, modern, source)
+
+
+def load_own(folder: Path, weights: str, config: Callable[..., Any], build: Callable[[Any], Any]) -> Any:
+    """A model that `save` wrote and that the hub has no layout for."""
+    try:
+        with torch.device("meta"):
+            model = build(config(**read_json(folder / "config.json")))
+    except (TypeError, RuntimeError) as error:
+        raise UserError(f"{folder / 'config.json'} is damaged") from error
+    return fill(model, read_weights(str(folder), weights), str(folder))
+
+
+def is_uncased(source: str, vocabulary: Path) -> bool:
+    """As tokenizer_config.json says, or else as the vocabulary shows."""
+    with suppress(UserError):
+        if (said := read_json(fetch(source, "tokenizer_config.json")).get("do_lower_case")) is not None:
+            return bool(said)
+    return not re.search(rb"^[A-Z][a-z]", vocabulary.read_bytes(), re.M)
 
 
 def load_tokenizer(source: str) -> Tokenizer:
     path = fetch(source, "tokenizer.json", "vocab.txt")
     try:
-        text = BertWordPieceTokenizer(str(path)).to_str() if path.name == "vocab.txt" else path.read_text("utf-8")
-        tokenizer = Tokenizer.from_str(text)
+        if path.name == "vocab.txt":
+            tokenizer = Tokenizer.from_str(
+                BertWordPieceTokenizer(str(path), lowercase=is_uncased(source, path)).to_str()
+            )
+        else:
+            tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # the library raises nothing narrower
         raise UserError(f"{path} is not a valid tokenizer: {error}") from error
     tokenizer.no_truncation()
@@ -193,12 +223,22 @@ def word_tokenizer(texts: Iterable[str]) -> Tokenizer:
     return tokenizer
 
 
+def save_weights(path: Path, model: Model) -> None:
+    write_tensors(path, {hub_name(name, model.config): tensor for name, tensor in model.state_dict().items()})
+
+
 def save(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
-    config = dataclasses.asdict(model.config) | {"model_type": "bert", "pad_token_id": 0}
-    if isinstance(model, T5):
-        config["architectures"] = ["T5ForConditionalGeneration"]
-    if not isinstance(model, Bert):
-        config |= {"model_type": "t5", "eos_token_id": 1, "decoder_start_token_id": 0}
+    config, special = dataclasses.asdict(model.config), {"pad": "<pad>", "eos": "</s>", "unk": "<unk>"}
+    if isinstance(model, Bert):
+        config |= {"model_type": "bert", "pad_token_id": 0}
+        special = {name: f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}
+    elif isinstance(model, T5 | Tagger):
+        config |= {"model_type": "t5", "pad_token_id": 0}
+        config |= {"architectures": ["T5ForConditionalGeneration"]} if isinstance(model, T5) else {}
+        config |= {"eos_token_id": 1, "decoder_start_token_id": 0}
     write_json(folder / "config.json", config)
     write_text(folder / "tokenizer.json", tokenizer.to_str())
-    write_tensors(folder / "model.safetensors", {hub_name(k, model.config): v for k, v in model.state_dict().items()})
+    # Without this, AutoTokenizer would go by the model's type, and build another tokenizer than ours.
+    tokens = {f"{name}_token": token for name, token in special.items()}
+    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"} | tokens)
+    save_weights(folder / "model.safetensors", model)

@@ -1,6 +1,7 @@
 """One kind of table, written as plain text, Markdown, LaTeX or HTML. In each, a cell's text stays text."""
 
 import html
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,12 @@ from cli import printable
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "±": r"$\pm$", "|": r"\textbar{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
+
+
+def percent(value: float, digits: int = 1) -> str:
+    """With more digits, rounded down, where it would otherwise show as 100 and is not."""
+    text = f"{value:.{digits}f}"
+    return f"{min(math.floor(value * 100), 9999) / 100:.2f}" if float(text) == 100 > value + 1e-9 else text
 
 
 def markdown_text(text: str) -> str:

@@ -2,6 +2,7 @@
 
     python train_mlm.py                      paper, converged and pretrained, side by side
     python train_mlm.py --recipe converged --seed 1
+    python train_mlm.py --data sentences.txt   one sentence a line
 
 paper       from random weights, 3 epochs at 5e-5
 converged   from random weights, until held-out loss levels off
@@ -20,17 +21,19 @@ import torch
 
 import data
 import devices
+import hub
 import probes
 import run_folder
 import summary
 import t5_load
 import training
 import training_run
-from cli import RANK, Argv, Flags, UserError, command, notice, number, write_json
+from cli import RANK, Argv, Flags, UserError, command, notice, number, settings, write_json
 from model import Bert, BertConfig
 from reader import Format
 from surprisal import Meter, measure
 from training import IGNORE, Corrupt, Example, Recipe, State
+from training_run import Options
 
 RECIPES = {
     "paper": Recipe(epochs=3, lr=5e-5, batch_size=128),
@@ -83,12 +86,13 @@ def build_model(name: str, recipe: Recipe, source: str) -> Bert:
 @command
 def main(argv: Argv = None) -> None:
     args = parse_flags(argv)
+    options = settings(Options, args)
     device, dataset = devices.start(args.device), data.find(args.data, "cogs", Format.of(args))
-    rows = dataset.rows("train")
+    rows, dev_rows = data.train_and_dev(dataset, bare=True)
     if not args.allow_overlap:
-        data.refuse_overlap(dataset, rows)
+        data.refuse_overlap(dataset, rows, bare=True)
     recipes = {
-        name: RECIPES[name].with_flags(args) if RECIPES[name].epochs else replace(RECIPES[name], seed=args.seed)
+        name: RECIPES[name].with_flags(options) if RECIPES[name].epochs else replace(RECIPES[name], seed=args.seed)
         for name in args.recipe
     }
     models = {name: build_model(name, recipe, args.model).to(device) for name, recipe in recipes.items()}
@@ -104,7 +108,7 @@ def main(argv: Argv = None) -> None:
         return examples
 
     examples, rng = encode(rows), random.Random(0)
-    dev = [corrupt(example, rng) for example in encode(dataset.rows("dev"))]  # the same masks for every run
+    dev = [corrupt(example, rng) for example in encode(dev_rows)]  # the same masks for every run
     counts = Counter(token for example in examples for token in example.source[1:-1])
     total = counts.total() + config.vocab_size
     unigram = {token: math.log2(total / (counts[token] + 1)) for token in range(config.vocab_size)}  # add-one
@@ -127,12 +131,15 @@ def main(argv: Argv = None) -> None:
         folder = Path("runs") / f"mlm-{name}-{Path(dataset.name).name}-seed{args.seed}"
         folders.append(folder := folder if not args.out else args.out / name if len(recipes) > 1 else args.out)
         flags = {"recipe": name, "model": args.model, "per_cell": args.per_cell} | asdict(recipe)
-        with training_run.open_run(folder, "mlm", flags, dataset, args) as record:
+        with training_run.open_run(folder, "mlm", flags, dataset, options) as record:
             if record["finished"]:
                 continue
             if recipe.epochs:
-                notice(f"training `{name}` on {len(examples):,} sentences of {dataset.name}, on {device}")
-                state = training.train(models[name], examples, dev, recipe, folder, args, corrupt)
+                precision = training_run.settle_precision(folder, record, device, options.precision)
+                notice(
+                    f"training `{name}` on {len(examples):,} sentences of {dataset.name}, on {device} in {precision}"
+                )
+                state = training.train(models[name], examples, dev, recipe, folder, options, corrupt, precision)
             else:
                 state = State(dev_loss=training.mean_loss(models[name], dev))
             if RANK == 0:
@@ -141,7 +148,9 @@ def main(argv: Argv = None) -> None:
                 about = {"unit": "bits", "prepositions": prepositions} | baselines
                 write_json(folder / "surprisal.json", about | measured)
             known = vocabulary if recipe.epochs else None
-            training_run.finish(folder, record, models[name], tokenizer, state, vocabulary=known)
+            training_run.finish(
+                folder, record, models[name], tokenizer, state, vocabulary=known, revision=hub.revision(args.model)
+            )
     if RANK == 0:
         tables = summary.surprisal_tables([run_folder.summary(folder) for folder in folders])
         print("\n".join(table.text() for table in tables), end="")

@@ -1,0 +1,151 @@
+"""The Python API, which __init__.py hands out."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import data
+import run_folder
+import scoring
+import systems
+from cli import QUIET, UserError, os_fault
+from data import Row
+
+
+@contextmanager
+def _as_library() -> Iterator[None]:
+    token = QUIET.set(True)
+    try:
+        yield
+    except OSError as error:
+        raise UserError(os_fault(error)) from error
+    finally:
+        QUIET.reset(token)
+
+
+def _texts(values: Any, what: str) -> list[str]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise UserError(f"expected a list of {what}s, and got {type(values).__name__}")
+    for value in (values := list(values)):
+        if not isinstance(value, str):
+            raise UserError(f"a {what} must be a str, and not {type(value).__name__}")
+    return values
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise UserError(f"expected a name or a path, and got {type(value).__name__}")
+    return os.path.expanduser(value)
+
+
+class Dataset(data.Dataset):
+    @_as_library()
+    def rows(self, split: str, nonce: bool = False, bare: bool = False) -> list[Row]:
+        return super().rows(split, nonce, bare)
+
+
+@_as_library()
+def dataset(name: str | Path) -> Dataset:
+    """A data set by its name, or a folder. A published one is downloaded into the cache on first use."""
+    return Dataset(**vars(data.find(_path(name), "")))
+
+
+class Parser:
+    """A finished run of train_seq2seq.py. `record` is its run.json."""
+
+    def __init__(self, folder: Path, **how: Any) -> None:
+        self._system = systems.open_parser(folder, **how)
+        self.record = self._system.record
+
+    @_as_library()
+    def parse(self, sentence: str) -> str:
+        if not _texts([sentence], "sentence")[0].strip():
+            raise UserError("the sentence is empty")
+        return self._system.parse_one(self._system.typed(sentence))
+
+    @_as_library()
+    def parse_all(self, sentences: Iterable[str]) -> list[str]:
+        """In batches. A sentence that is empty, or has no parse, gives ""."""
+        typed, lfs = list(map(self._system.typed, _texts(sentences, "sentence"))), {"": ""}
+        for batch in self._system.batches([sentence for sentence in dict.fromkeys(typed) if sentence]):
+            lfs |= zip(batch, (output.lf for output in self._system.parse(batch)), strict=True)
+        return [lfs[sentence] for sentence in typed]
+
+    @_as_library()
+    def readings(self, sentence: str) -> list[dict[str, Any]]:
+        """For a grammar: each reading's `probability`, `bracketing` and `lf`, the likeliest first."""
+        return self._system.readings(self._system.typed(*_texts([sentence], "sentence")))
+
+
+class LanguageModel:
+    """A finished run of train_mlm.py, or a BERT from the hub or a folder."""
+
+    def __init__(self, source: str, device: str | None) -> None:
+        import devices
+        import t5_load
+        from surprisal import Meter
+
+        self._meter = Meter(t5_load.load_bert(source).to(devices.choose(device)), t5_load.load_tokenizer(source))
+
+    def surprisal(self, sentence: str, target: str) -> float:
+        """In bits, of `target` in the place of the sentence's one [MASK]."""
+        return self._meter.word([self._meter.probe(*_texts([sentence, target], "sentence or target"))])[0]
+
+    def words(self, sentence: str) -> list[tuple[str, float]]:
+        """Each word's pseudo-surprisal in bits: it is masked, and the model sees all the others."""
+        if re.search(r"\[mask\]", *_texts([sentence], "sentence"), re.I) or not sentence.strip():
+            raise UserError("words() takes a whole sentence, with no [MASK]")
+        probes = self._meter.sentence(sentence)
+        return [(probe.target, bits) for probe, bits in zip(probes, self._meter.word(probes), strict=True)]
+
+
+@_as_library()
+def load(
+    source: str | Path,
+    device: str | None = None,
+    precision: str = "auto",
+    constrain: bool = True,
+    fresh_variables: bool = False,
+) -> Any:
+    """A `Parser` or a `LanguageModel`, whichever `source` holds. The options are those of evaluate.py."""
+    folder = Path(_path(source))
+    if precision not in ("auto", "fp32", "bf16"):
+        raise UserError(f"precision is auto, fp32 or bf16, and not {precision!r}")
+    is_model = (folder / "config.json").exists() or (isinstance(source, str) and not folder.exists())
+    if (folder / "run.json").exists() or not is_model:
+        if run_folder.read(folder)["kind"] == "parser":
+            variables = "fresh" if fresh_variables else "greedy"
+            return Parser(folder, device=device, precision=precision, constrain=constrain, variables=variables)
+        run_folder.finished(folder, "mlm")
+    return LanguageModel(_path(source), device)
+
+
+class Score:
+    """`categories` has a Score for each. Printed, this is the table of evaluate.py, and `result` is its --json."""
+
+    def __init__(self, tally: scoring.Result, result: scoring.Result | None = None) -> None:
+        self.correct, self.total, self.percent, self.causes = map(tally.get, ("correct", "total", "percent", "causes"))
+        self.categories = {name: Score(part) for name, part in result["categories"].items()} if result else {}
+        self.result = result
+
+    def __repr__(self) -> str:
+        return scoring.tables(self.result)[0].text() if self.result else f"{self.correct}/{self.total}"
+
+
+def score(rows: Iterable[Row], lfs: Iterable[str], metric: str = "semantic", ignore_case: bool = False) -> Score:
+    """One output for each row, in order. Outputs that are not LFs are scored by string match."""
+    lfs = _texts(lfs, "prediction")
+    try:
+        gold = [Row(*_texts(row, "cell")) for row in rows]
+    except TypeError as error:
+        raise UserError("each row must be a sentence, a gold output and a category") from error
+    if len(gold) != len(lfs) or not gold:
+        raise UserError(f"there are {len(gold):,} rows and {len(lfs):,} predictions")
+    metric = scoring.metric_for(gold, metric)
+    verdicts = [scoring.judge(row, lf, metric, ignore_case) for row, lf in zip(gold, lfs, strict=True)]
+    about = {"gold": f"{len(gold):,} rows", "split": None, "benchmark": None, "caveat": "", "ignore_case": ignore_case}
+    result = scoring.summarize(verdicts, metric, ignore_case) | about
+    return Score(result["overall"], result)

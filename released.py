@@ -1,0 +1,86 @@
+"""Names that a release had in another file. That file's __getattr__ finds them here; nothing else needs this one."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import systems
+from cli import settings
+from codec import Codec
+from data import Dataset, Row
+from fast import CrossEntropy
+from model import T5, Tagger
+from progress import LOG_EVERY, SAVE_SECONDS, metrics_log, save_checkpoint
+from systems import Spec, base, network, t5_canonical, t5_frames
+from systems.base import VERSION, Output, read_stored, stored_lines
+from systems.network import CACHE_BYTES, DEV_ROWS, MAX_SOURCE, check_reproducible
+from systems.t5_canonical import OURS, SCRATCH
+from systems.t5_frames import check_expressible
+from systems.t5_text import PAPER
+from systems.trimming import Trimmed, tokens_of
+from training import Example, Recipe
+
+NAMES = {
+    "model": ["CrossEntropy"],
+    "training": "LOG_EVERY SAVE_SECONDS metrics_log save_checkpoint".split(),
+    "decode": "VERSION MAX_SOURCE CACHE_BYTES Output Parser stored_lines read_stored".split(),
+    "train_seq2seq": """PAPER OURS RECIPES SCRATCH DEV_ROWS choose_recipe default_folder make_examples build_model
+        check_expressible check_reproducible tokens_of trim""".split(),
+}
+RECIPES = {"verbatim": PAPER, "canonical": t5_canonical.Trainer.RECIPE}
+RECIPES |= dict.fromkeys(("frames", "tagger"), t5_frames.Trainer.RECIPE)
+
+
+def _trainer(args: Any) -> Any:
+    return systems.module(settings(Spec, args)).Trainer
+
+
+def choose_recipe(args: Any) -> Recipe:
+    return _trainer(args).own_recipe(settings(Spec, args)).with_flags(args)
+
+
+def default_folder(args: Any, dataset: Dataset) -> Path:
+    return Path("runs") / settings(Spec, args).folder_name(dataset.name, args.seed)
+
+
+def make_examples(rows: list[Row], tagged: t5_frames.Tagged, codec: Codec, args: Any) -> list[Example]:
+    if codec.frames:
+        return systems.module(Spec(head=args.head, target="frames")).Trainer.examples_of(rows, tagged, codec)
+    return (t5_canonical if args.target == "canonical" else network).examples_of(rows, codec)
+
+
+def build_model(args: Any, codec: Codec, recipe: Recipe) -> T5 | Tagger:
+    torch.manual_seed(recipe.seed)
+    return _trainer(args).build(settings(Spec, args), codec, recipe)
+
+
+def trim(model: T5 | Tagger, *sets: list[Example]) -> Callable[[], None]:
+    return Trimmed(model, sets, isinstance(model, T5)).restore
+
+
+class Parser(base.Parser):
+    """Becomes the Parser of the run's own system, and tunes the process as a command does."""
+
+    frames: Any = None
+
+    def __new__(cls, folder: Path, *given: Any, **named: Any) -> Any:
+        return super().__new__(type(cls.__name__, (cls, systems.parser_class(folder)), {}))
+
+    def __init__(self, folder: Path, device: str | None = None, constrain: bool = True, max_length: int | None = None):
+        super().__init__(folder, device, constrain, max_length)
+        self.tune_process()
+        self._system: Any = super()
+
+    def limit(self, source: Sequence[int]) -> int:
+        return self._system.limit(source)
+
+    def from_scores(self, sentence: str, scores: list[list[float]]) -> Output:
+        return self._system.from_scores(sentence, scores)
+
+    def from_tokens(self, tokens: list[int]) -> Output:
+        return self._system.from_tokens(tokens)
+
+    def copy_and_tag(self, model: T5, sentences: Sequence[str], sources: Sequence[Sequence[int]]) -> list[Output]:
+        return self._system.copy_and_tag(model, sentences, sources)

@@ -1,0 +1,96 @@
+"""The LSTM baseline of Wu, Manning and Potts (2023): 2 + 2 layers, one direction, dot attention, no input feeding."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+import t5_load
+from codec import Codec
+from fast import Dropout, Linear, linear
+from model import HIDDEN, PAD, Batch, at
+from systems import Spec, network
+from training import Recipe
+
+
+@dataclass(frozen=True)
+class Config:
+    vocab_size: int
+    dropout: float = 0.3
+    width: int = 512
+    layers: int = 2
+
+
+@dataclass
+class State:
+    memory: Tensor  # (B, S, D): the encoder's last layer
+    bias: Tensor  # (B, 1, S)
+    hidden: Tensor  # (B, layers, 2, D): each layer's h and c
+
+    def move(self, row: int, slot: int) -> None:
+        for tensor in self.memory, self.bias, self.hidden:
+            tensor[slot] = tensor[row]
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.input, self.recurrent = Linear(width, 4 * width), Linear(width, 4 * width, bias=False)
+
+    def forward(self, x: Tensor, start: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+        """Every h, (B, T, D), and each row's h and c after its token number `last`."""
+        (h, c), hs, cs = start.unbind(1), [], []
+        for gates in self.input(x).unbind(1):
+            enter, forget, new, show = (gates + self.recurrent(h)).float().chunk(4, -1)
+            cs.append(c := forget.sigmoid() * c + enter.sigmoid() * new.tanh())
+            hs.append(h := show.sigmoid() * c.tanh())
+        x, rows = torch.stack(hs, 1), torch.arange(len(x), device=x.device)
+        return x, torch.stack([x[rows, last], torch.stack(cs, 1)[rows, last]], 1)
+
+
+class LSTM(nn.Module):
+    def __init__(self, c: Config) -> None:
+        super().__init__()
+        self.config, self.dropout = c, Dropout(c.dropout)
+        self.source_embedding, self.embedding = (nn.Embedding(c.vocab_size, c.width) for _ in range(2))
+        self.encoder, self.decoder = (nn.ModuleList(Layer(c.width) for _ in range(c.layers)) for _ in range(2))
+        self.mix = Linear(2 * c.width, c.width, bias=False)
+        for table in self.source_embedding, self.embedding:
+            nn.init.uniform_(table.weight, -0.1, 0.1)
+
+    def run(self, layers: nn.ModuleList, x: Tensor, hidden: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+        ends = []
+        for layer, start in zip(layers, hidden.unbind(1), strict=True):
+            x, end = layer(self.dropout(x), start, last)
+            ends.append(end)
+        return x, torch.stack(ends, 1)
+
+    def begin(self, source: Tensor, room: int = 0) -> State:
+        zeros = torch.zeros(len(source), self.config.layers, 2, self.config.width, device=source.device)
+        memory, hidden = self.run(self.encoder, self.source_embedding(source), zeros, (source != PAD).sum(1) - 1)
+        return State(memory, (source == PAD)[:, None] * HIDDEN, hidden)
+
+    def step(self, ids: Tensor, state: State) -> Tensor:
+        memory, bias, hidden = (tensor[: len(ids)] for tensor in (state.memory, state.bias, state.hidden))
+        x, state.hidden = self.run(self.decoder, self.embedding(ids), hidden, ids.new_tensor(-1))
+        context = (x @ memory.mT + bias).softmax(-1) @ memory
+        return self.dropout(self.mix(torch.cat([x, context], -1)).tanh())
+
+    def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
+        return linear(x, self.embedding.weight if vocabulary is None else self.embedding.weight[vocabulary])
+
+    def forward(self, batch: Batch) -> Tensor:
+        return batch.loss(self.logits(at(self.step(batch.previous, self.begin(batch.source)), batch.scored)))
+
+
+class Trainer(network.Trainer):
+    RECIPE = Recipe(epochs=200, lr=8e-4, batch_size=512, warmup=0.1, dropout=0.3, weight_decay=0.01, clip=None)
+
+    @classmethod
+    def build(cls, spec: Spec, codec: Codec, recipe: Recipe) -> LSTM:
+        return LSTM(Config(codec.tokenizer.get_vocab_size(), recipe.dropout))
+
+
+class Parser(network.Parser):
+    def load(self, weights: str) -> LSTM:
+        return t5_load.load_own(self.folder, weights, Config, LSTM)
