@@ -1,0 +1,328 @@
+"""Read a grammar off pairs of sentence and LF. It knows no word, no role and no word order: see docs/grammar.md."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+from itertools import pairwise, permutations, product
+from typing import NamedTuple
+
+from data import Row, words
+from logical_form import Conjunct, is_primitive, is_variable, parse, squeeze
+from systems.rules import (
+    CLAUSE,
+    CONSTANT,
+    HEAD,
+    IMPLIED,
+    ITSELF,
+    NOUN,
+    PLAIN,
+    STARRED,
+    START,
+    Form,
+    Grammar,
+    Rule,
+    Slot,
+    Use,
+    shape,
+)
+
+MAX_WORDS = 500
+MAX_PLACINGS, MAX_TRIED = 2000, 50  # ways to match a row's like nodes to its like words: listed, and read
+ALWAYS = 0.9  # the share of cases that counts as all of them
+Place = dict[str, int]  # each node's word
+Piece = tuple[int, int, Slot]  # the words from one position up to another, and what they are in the rule
+
+
+class NoRule(Exception):
+    """Why a training row gives none."""
+
+
+class Pair(NamedTuple):
+    words: list[str]
+    nodes: dict[str, tuple[str, str]]  # variable -> lemma, mark
+    edges: list[tuple[str, str, str]]  # role, from, to; it may lead to a sign such as ?, which is no node
+
+
+def pair_of(sentence: list[str], conjuncts: list[Conjunct], prefixed: bool) -> Pair:
+    if len(sentence) > MAX_WORDS:
+        raise NoRule(f"over {MAX_WORDS} words")
+    nodes = {xs[0]: (name.lstrip("*"), STARRED if name[0] == "*" else PLAIN) for name, xs in conjuncts if len(xs) == 1}
+    declared, edges = len(nodes), list[tuple[str, str, str]]()
+    for role, (x, y) in (conjunct for conjunct in conjuncts if len(conjunct[1]) == 2):
+        if prefixed:
+            lemma, _, role = role.partition(".")
+            nodes.setdefault(x, (lemma, IMPLIED))
+        if not is_variable(y) and y[0].isalnum():  # a node for each mention, as the sentence may have it twice
+            nodes[f"{y} {len(edges)}"], y = (y, CONSTANT), f"{y} {len(edges)}"
+        edges.append((role, x, y))
+    loose = any(not role or x not in nodes or (is_variable(y) and y not in nodes) for role, x, y in edges)
+    if loose or not nodes or declared + len(edges) != len(conjuncts):
+        raise NoRule("the LF is not one predicate a variable, joined by roles")
+    return Pair(sentence, nodes, edges)
+
+
+# ---------------------------------------------------------------- words
+
+
+def find_lemmas(pairs: Sequence[Pair]) -> dict[str, str]:
+    """A word stands for the lemma that always comes with it, and that no other word accounts for."""
+    rows = defaultdict(list)  # by word: how often a row has it, and that row's lemmas that have no word yet
+    for pair in pairs:
+        lemmas, sentence = Counter(lemma for lemma, _ in pair.nodes.values()), Counter(pair.words)
+        names = {lemma for lemma, mark in pair.nodes.values() if mark == CONSTANT and lemma in sentence}
+        unmet = {lemma: n - sentence[lemma] for lemma, n in lemmas.items() if lemma not in names}
+        unmet = {lemma: n for lemma, n in unmet.items() if n > 0}
+        for word, times in sentence.items():
+            if word not in lemmas:
+                rows[word].append((times, unmet))
+    found: dict[str, str] = {}
+    for least in 0.5, 0:  # words that are spelt like their lemma choose first, and common ones before rare ones
+        for word in sorted(rows.keys() - found.keys(), key=lambda word: (-len(rows[word]), word)):
+            votes = Counter(lemma for _, unmet in rows[word] for lemma, n in unmet.items() if n > 0)
+            fits = [lemma for lemma, n in votes.items() if n >= ALWAYS * len(rows[word])]
+            alike, lemma = max(((SequenceMatcher(None, word, x).ratio(), x) for x in fits), default=(-1, ""))
+            if alike >= least:
+                found[word] = lemma
+                for times, unmet in rows[word]:
+                    unmet[lemma] = unmet.get(lemma, 0) - times
+    return found
+
+
+def find_fillers(pairs: Sequence[Pair], content: set[str]) -> list[str]:
+    """The function words that stand on both sides of most other function words."""
+    beside = {(a, b) for pair in pairs for a, b in pairwise(pair.words)}
+    beside = {(a.lower(), b.lower()) for a, b in beside if a not in content and b not in content}
+    known = {word for two in beside for word in two}
+    both = Counter(a for a, b in beside if a != b and (b, a) in beside)
+    return sorted(word for word, count in both.items() if count >= max(3, len(known) / 2))
+
+
+def placings(pair: Pair, lemmas: dict[str, str]) -> list[Place]:
+    """Each way to give every node a word, those with the shortest edges first."""
+    groups, spots = defaultdict(list), defaultdict(list)
+    for x, (lemma, mark) in pair.nodes.items():
+        groups[lemma, mark == CONSTANT].append(x)
+    for i, word in enumerate(pair.words):
+        for lemma in {word, lemmas.get(word, word)}:
+            spots[lemma].append(i)
+    sizes = [
+        len(spots[x]) ** len(xs) if name else math.perm(len(spots[x]), len(xs)) for (x, name), xs in groups.items()
+    ]
+    if not 0 < math.prod(sizes) <= MAX_PLACINGS:
+        raise NoRule("too many like words" if all(sizes) else "a node has no word")
+    ways = [
+        product(spots[lemma], repeat=len(xs)) if name else permutations(spots[lemma], len(xs))
+        for (lemma, name), xs in groups.items()
+    ]
+    nodes = [x for xs in groups.values() for x in xs]
+    places = [dict(zip(nodes, sum(way, ()), strict=True)) for way in product(*ways)]
+    return sorted(places, key=lambda place: sum(abs(place[x] - place[y]) for _, x, y in pair.edges if y in place))
+
+
+# ---------------------------------------------------------------- categories
+
+
+class Categories:
+    """A role leads to nouns if a good share of its nodes have no edges of their own. Any other leads to clauses."""
+
+    def __init__(self, pairs: Sequence[Pair]) -> None:
+        edges, leaves, sources = Counter[str](), Counter[str](), Counter[tuple[str, bool]]()
+        for pair in pairs:
+            heads = {x for _, x, _ in pair.edges}
+            for role, _, y in pair.edges:
+                edges[role] += 1
+                leaves[role] += y not in heads
+        self.to_nouns = {role for role in edges if leaves[role] > (1 - ALWAYS) * edges[role]}
+        for pair in pairs:
+            reached = {y: role in self.to_nouns for role, _, y in pair.edges}
+            sources.update((role, reached[x]) for role, x, _ in pair.edges if x in reached)
+        self.of_nouns = {role for role in edges if sources[role, True] > sources[role, False]}
+
+    def of(self, pair: Pair) -> dict[str, str]:
+        """A node goes by the role that reaches it, or else by the roles that it has."""
+        nouns = dict.fromkeys(pair.nodes, True) | {x: role in self.of_nouns for role, x, _ in pair.edges}
+        nouns |= {y: role in self.to_nouns for role, _, y in pair.edges if y in nouns}
+        return {x: NOUN if noun else CLAUSE for x, noun in nouns.items()}
+
+
+def find_noun_words(placed: Iterable[tuple[Pair, Place]], categories: Categories) -> set[tuple[str, int]]:
+    """The function words that belong to a noun, each with its side: always beside one, and under several roles."""
+    seen, beside, roles = Counter[str](), Counter[tuple[str, int]](), defaultdict(set)
+    for pair, place in placed:
+        taken, heads = set(place.values()), {x for _, x, _ in pair.edges}
+        free = {i: word.lower() for i, word in enumerate(pair.words) if i not in taken}
+        bare = {y: role for role, _, y in pair.edges if y not in heads and role not in categories.of_nouns}
+        seen.update(free.values())
+        for i, x in {place[x]: x for x, category in categories.of(pair).items() if category == NOUN}.items():
+            for side in (side for side in (-1, 1) if i + side in free):
+                beside[free[i + side], side] += 1
+                roles[free[i + side], side].add(bare.get(x))
+    needed = min(3, len(categories.to_nouns - categories.of_nouns))
+    return {key for key, n in beside.items() if n >= ALWAYS * seen[key[0]] and len(roles[key] - {None}) >= needed}
+
+
+# ---------------------------------------------------------------- rules
+
+
+def walk(edges: dict[int, list[tuple[str, int | str]]], roots: list[int]) -> dict[int, tuple[str, int]]:
+    """Breadth first: each node with the role and the node that first reach it. Any other edge is a gap."""
+    parent, queue = dict.fromkeys(roots, ("", -1)), list(roots)
+    for i in queue:
+        for role, j in edges[i]:
+            if isinstance(j, int) and j not in parent:
+                parent[j] = role, i
+                queue.append(j)
+    return parent
+
+
+class Reader:
+    """Turns a placed pair into uses of rules. It keeps the rules so far, to explain clauses that have a gap."""
+
+    def __init__(self, grammar: Grammar, categories: Categories, noun_words: set[tuple[str, int]]) -> None:
+        self.grammar, self.categories, self.noun_words = grammar, categories, noun_words
+        self.rules: dict[tuple[str, ...], Counter[Rule]] = defaultdict(Counter)  # by their roles
+        self.known: set[Rule | Form] = set()
+
+    def keep(self, uses: list[Use]) -> None:
+        self.grammar.uses.update(uses)
+        for use in uses:
+            self.rules[tuple(sorted(slot.role for _, slot in use.rule.slots()))][use.rule] += 1
+            self.known |= {use.rule, use.form}
+
+    def read(self, pair: Pair, place: Place) -> list[Use]:
+        nodes = {place[x]: node for x, node in pair.nodes.items()}
+        category = {place[x]: kind for x, kind in self.categories.of(pair).items()}
+        edges: dict[int, list[tuple[str, int | str]]] = {i: [] for i in category}
+        for role, x, y in pair.edges:
+            edges[place[x]].append((role, place.get(y, y)))
+        sources = sorted(edges.keys() - {place.get(y) for _, _, y in pair.edges})
+        trees = (walk(edges, roots) for roots in [sources, *([i] for i in edges if category[i] == NOUN)])
+        if not (parent := next((tree for tree in trees if len(tree) == len(edges)), None)):
+            raise NoRule("no node reaches all others")
+        free = {i: word.lower() for i, word in enumerate(pair.words) if i not in edges}
+        forms = {i: self.form(free, i, category[i], pair.words[i], mark) for i, (_, mark) in sorted(nodes.items())}
+        pieces = {i: [(i - bool(form.before), i + 1 + bool(form.after), HEAD)] for i, form in forms.items()}
+        pieces[-1] = []
+        passed: dict[int, list[tuple[Slot, int | str]]] = defaultdict(list)  # gaps from below, with their fillers
+        uses = []
+        for i, (role, above) in reversed(parent.items()):
+            kind = f"{NOUN}.{role}" if category[i] == NOUN and "one noun" in self.grammar.without else category[i]
+            start, end = min(pieces[i])[0], max(pieces[i])[1]
+            rule = Rule(kind, in_order(pieces[i], free, start, end))
+            missing = {r: j for r, j in edges[i] if not isinstance(j, int) or parent[j] != (r, i)}
+            if missing:
+                rule, start, end = self.explain(rule, list(missing), free, start, end)
+            slot, gaps = Slot(role, kind), passed[i]
+            for part in (part for _, part in rule.slots() if part.role in missing):
+                sister = next((r for r, j in edges.get(above, []) if j == missing[part.role]), "")
+                if sister and not slot.lacks:
+                    slot = slot._replace(binder=sister, lacks=part.role)
+                else:
+                    gaps.append((part, missing[part.role]))
+            if gaps and (len(gaps) > 1 or kind != CLAUSE or (above < 0 and isinstance(gaps[0][1], int))):
+                raise NoRule("a gap that nothing binds")
+            if gaps and not slot.lacks and (above < 0 or gaps[0][1] == above):
+                slot = slot._replace(binder=str(gaps[0][1]) if above < 0 else ITSELF)
+            elif gaps:
+                passed[above].append((slot, gaps[0][1]))
+            pieces[above].append((start, end, slot))
+            gap = rule.parts.index(gaps[0][0]) if gaps else None
+            uses.append(Use(rule, gap, forms[i], pair.words[i], nodes[i][0], role))
+        return [*uses, Use(Rule(START, in_order(pieces[-1], free, 0, len(pair.words))))]
+
+    def form(self, free: dict[int, str], i: int, category: str, word: str, mark: str) -> Form:
+        """It takes the noun's own function words out of `free`."""
+        own = (side for side in (-1, 1) if category == NOUN and (free.get(i + side), side) in self.noun_words)
+        taken = {side: free.pop(i + side) for side in own}
+        return Form(category, taken.get(-1, ""), taken.get(1, ""), shape(word), mark)
+
+    def explain(self, seen: Rule, gaps: list[str], free: dict[int, str], start: int, end: int) -> tuple[Rule, int, int]:
+        """The known rule that, less these slots, is this clause. Of several, the one that takes most words around it."""
+        found = []
+        for rule, count in self.rules[tuple(sorted([*gaps, *(slot.role for _, slot in seen.slots())]))].items():
+            rest = tuple(part for part in rule.parts if isinstance(part, str) or part.role not in gaps)
+            for left in range(len(rest) - len(seen.parts) + 1):
+                a, b = start - left, end + len(rest) - len(seen.parts) - left
+                around = *map(free.get, range(a, start)), *seen.parts, *map(free.get, range(end, b))
+                if (rule.category, rest) == (seen.category, around):
+                    found.append((b - a, count, rule, a, b))
+        if not found:
+            raise NoRule("a clause with a gap is like no whole clause")
+        return max(found, key=lambda item: item[:2])[2:]
+
+    def primitive(self, word: str, lf: str) -> Use:
+        """It counts for the commonest rule that has its roles."""
+        conjuncts = parse(re.sub(r"LAMBDA\w+\.", "", squeeze(lf))) or []
+        roles = [name.partition(".")[2] if self.grammar.prefixed else name for name, xs in conjuncts if len(xs) > 1]
+        rules = [rule for rule, _ in self.rules[tuple(sorted(roles))].most_common() if rule.category != START]
+        forms = [form for form in self.known if isinstance(form, Form) and form.shape == shape(word)]
+        forms = [form for form in forms if rules and rules[0].category.startswith(form.category)]
+        if not forms:
+            raise NoRule("a lone word with roles that no rule has")
+        form = min(forms, key=lambda form: ((form.mark == CONSTANT) == bool(conjuncts), form.mark, form))
+        return Use(rules[0], None, form, word, conjuncts[0][0].partition(".")[0] if conjuncts else lf.strip())
+
+
+def in_order(pieces: list[Piece], free: dict[int, str], start: int, end: int) -> tuple[str | Slot, ...]:
+    """The parts of a rule: its pieces, and the function words between them."""
+    parts: list[str | Slot] = []
+    for a, b, slot in [*sorted(pieces), (end, end, HEAD)]:
+        if a < start or any(i not in free for i in range(start, a)):
+            raise NoRule("a phrase is not in one piece")
+        parts += [*(free[i] for i in range(start, a)), slot]
+        start = b
+    return tuple(parts[:-1])
+
+
+def count_gaps(pair: Pair, place: Place) -> int:
+    roots = pair.nodes.keys() - {y for _, _, y in pair.edges}
+    return len(pair.edges) - len(set(place.values())) + max(1, len(roots))
+
+
+def induce(rows: Sequence[Row], without: Sequence[str] = ()) -> tuple[Grammar, Counter[str]]:
+    """The grammar, and how many rows gave no rule, by cause."""
+    lone = [row for row in rows if is_primitive(row.lf) and len(words(row.sentence)) == 1]
+    others = set(rows) - set(lone)
+    parsed = [(words(row.sentence), parse(row.lf) or []) for row in rows if row in others]
+    binary = [conjunct for _, conjuncts in parsed for conjunct in conjuncts if len(conjunct[1]) == 2]
+    prefixed = sum("." in name for name, _ in binary) > ALWAYS * len(binary)
+    grammar = Grammar(prefixed, binary[0][1][0].rstrip("0123456789") if binary else "", without=list(without))
+    failed, pairs, placed = Counter[str](), [], []
+    for sentence, conjuncts in parsed:
+        try:
+            pairs.append(pair_of(sentence, conjuncts, prefixed))
+        except NoRule as why:
+            failed[str(why)] += 1
+    lemmas, categories = find_lemmas(pairs), Categories(pairs)
+    if "fillers" not in without:
+        grammar.fillers = find_fillers(pairs, {*lemmas, *(x for pair in pairs for x, _ in pair.nodes.values())})
+    for pair in pairs:
+        pair = pair._replace(words=[word for word in pair.words if word.lower() not in grammar.fillers])
+        try:
+            placed.append((pair, placings(pair, lemmas)[:MAX_TRIED]))
+        except NoRule as why:
+            failed[str(why)] += 1
+    sure = [] if "noun words" in without else [(pair, places[0]) for pair, places in placed if len(places) == 1]
+    reader = Reader(grammar, categories, find_noun_words(sure, categories))
+    # Whole clauses come before those with gaps. A row that can be placed in several ways only adds to the counts.
+    for pair, places in sorted(placed, key=lambda item: (len(item[1]) > 1, count_gaps(item[0], item[1][0]))):
+        for place in places:
+            try:
+                uses = reader.read(pair, place)
+                if len(places) > 1 and not all({use.rule, use.form} <= reader.known for use in uses):
+                    raise NoRule("like words, in a rule that no clearer row has")
+                reader.keep(uses)
+                break
+            except NoRule as why:
+                cause = str(why)
+        else:
+            failed[cause] += 1
+    for row in lone:
+        grammar.primitives[row.sentence] = row.lf
+        try:
+            reader.keep([reader.primitive(row.sentence, row.lf)])
+        except NoRule as why:
+            failed[str(why)] += 1
+    return grammar, failed
