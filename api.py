@@ -1,7 +1,6 @@
 """The Python API, which __init__.py hands out."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -81,25 +80,25 @@ class Parser:
 
 
 class LanguageModel:
-    """A finished run of train_mlm.py, or a BERT from the hub or a folder."""
+    """A finished run of train_mlm.py, or a BERT or a GPT-2 from the hub or a folder."""
 
     def __init__(self, source: str, device: str | None) -> None:
         import devices
-        import t5_load
-        from surprisal import Meter
+        from surprisal import open_model
 
-        self._meter = Meter(t5_load.load_bert(source).to(devices.choose(device)), t5_load.load_tokenizer(source))
+        self._meter = open_model(source, devices.choose(device))
 
     def surprisal(self, sentence: str, target: str) -> float:
         """In bits, of `target` in the place of the sentence's one [MASK]."""
-        return self._meter.word([self._meter.probe(*_texts([sentence, target], "sentence or target"))])[0]
+        _texts([sentence, target], "sentence or target")
+        return self._meter.word([self._meter.probe(sentence, target)])[0]
 
     def words(self, sentence: str) -> list[tuple[str, float]]:
-        """Each word's pseudo-surprisal in bits: it is masked, and the model sees all the others."""
-        if re.search(r"\[mask\]", *_texts([sentence], "sentence"), re.I) or not sentence.strip():
+        """Each word's surprisal in bits: given those before it, or under a masked model, given all the others."""
+        if "[MASK]" in _texts([sentence], "sentence")[0].upper() or not sentence.strip():
             raise UserError("words() takes a whole sentence, with no [MASK]")
-        probes = self._meter.sentence(sentence)
-        return [(probe.target, bits) for probe, bits in zip(probes, self._meter.word(probes), strict=True)]
+        self._meter.check(sentence)
+        return self._meter.words([sentence])[0]
 
 
 @_as_library()
@@ -115,11 +114,9 @@ def load(
     if precision not in ("auto", "fp32", "bf16"):
         raise UserError(f"precision is auto, fp32 or bf16, and not {precision!r}")
     is_model = (folder / "config.json").exists() or (isinstance(source, str) and not folder.exists())
-    if (folder / "run.json").exists() or not is_model:
-        if run_folder.read(folder)["kind"] == "parser":
-            variables = "fresh" if fresh_variables else "greedy"
-            return Parser(folder, device=device, precision=precision, constrain=constrain, variables=variables)
-        run_folder.finished(folder, "mlm")
+    if ((folder / "run.json").exists() or not is_model) and run_folder.read(folder)["kind"] == "parser":
+        variables = "fresh" if fresh_variables else "greedy"
+        return Parser(folder, device=device, precision=precision, constrain=constrain, variables=variables)
     return LanguageModel(_path(source), device)
 
 
@@ -147,5 +144,5 @@ def score(rows: Iterable[Row], lfs: Iterable[str], metric: str = "semantic", ign
     metric = scoring.metric_for(gold, metric)
     verdicts = [scoring.judge(row, lf, metric, ignore_case) for row, lf in zip(gold, lfs, strict=True)]
     about = {"gold": f"{len(gold):,} rows", "split": None, "benchmark": None, "caveat": "", "ignore_case": ignore_case}
-    result = scoring.summarize(verdicts, metric, ignore_case) | about
+    result: scoring.Result = {**scoring.summarize(verdicts, metric, ignore_case), **about}
     return Score(result["overall"], result)

@@ -2,7 +2,9 @@
 
     python benchmark.py train bert          needs requirements-dev.txt
     python benchmark.py decode --run DIR    a verbatim run
-    python benchmark.py memory scale
+    python benchmark.py sentences           DistilGPT-2's surprisal
+    python benchmark.py memory scale grammar
+    python benchmark.py assumptions --limit 100
 
 Each side has a process of its own, so its peak memory is its own. The sides take turns.
 """
@@ -14,14 +16,14 @@ import multiprocessing
 import os
 import random
 import resource
-import subprocess
-import sys
 import tempfile
 import time
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,20 +31,26 @@ import torch
 
 import data
 import devices
+import gpt2
 import run_folder
+import systems
 import t5_load
-from cli import Argv, Flags, UserError, command, notice, number
+from cli import Argv, Flags, UserError, command, notice, number, settings
 from codec import Codec
-from decode import Parser, greedy
+from costs import RSS_GB, Setup, assumptions, cost, grammar_costs, whole_commands  # noqa: F401 (cost was released here)
+from decode import greedy
+from fast import linear
 from model import EOS, T5
-from reader import tsv
+from sentences import CHUNK, LeftToRight
+from systems import t5_text
+from systems.trimming import Trimmed
 from tables import Table
 from train_mlm import build_model, masker
-from train_seq2seq import trim
 from training import IGNORE, Example, Learner, Recipe, count_labels, pad
+from training_run import PRECISIONS
 
-Args = argparse.Namespace
-RSS_GB = 1e9 if sys.platform == "darwin" else 1e9 / 1024  # ru_maxrss is in bytes there, and in KiB on Linux
+Args = argparse.Namespace  # as released, one may stand for a Setup
+DISTILGPT2 = "distilbert/distilgpt2"
 
 
 class Done(NamedTuple):
@@ -55,6 +63,11 @@ Turn = Callable[[int], Done]  # does the n-th turn's work; turn -1 warms up
 _turn: list[Turn] = []  # in a side's process
 
 
+def precision(args: Setup) -> str:
+    """The same for every side."""
+    return devices.choose_precision(torch.device(args.device), settings(Setup, args).precision or "auto", {})
+
+
 def t5_flops(model: T5, examples: Sequence[Example]) -> float:
     """Of a forward pass. A backward pass takes twice as many."""
     matrices = {name: p.numel() for name, p in model.named_parameters() if "blocks" in name and p.dim() == 2}
@@ -63,7 +76,7 @@ def t5_flops(model: T5, examples: Sequence[Example]) -> float:
     return 2 * sum(source * len(e.source) + target * len(e.target) for e in examples)
 
 
-def peer_update(model: Any, args: Args) -> Callable[[list[Example]], None]:
+def peer_update(model: Any, args: Setup) -> Callable[[list[Example]], None]:
     """A step as the Trainer of `transformers` takes it: one padded batch, clipping, fused AdamW."""
     optimizer = torch.optim.AdamW(model.to(args.device).train().parameters(), 3e-4, weight_decay=0.0, fused=True)
 
@@ -71,7 +84,7 @@ def peer_update(model: Any, args: Args) -> Callable[[list[Example]], None]:
         source, labels = pad([e.source for e in batch]), pad([e.target for e in batch], IGNORE)
         passes = 1 + labels.numel() // 8192 * (args.device == "cpu")  # a long batch in one pass outgrows the memory
         for ids, wanted in zip(source.to(args.device).chunk(passes), labels.to(args.device).chunk(passes), strict=True):
-            with devices.autocast(ids.device):
+            with devices.autocast(ids.device, precision(args)):
                 loss = model(input_ids=ids, attention_mask=ids != 0, labels=wanted).loss
             (loss * (wanted != IGNORE).sum() / count_labels(batch)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -81,14 +94,14 @@ def peer_update(model: Any, args: Args) -> Callable[[list[Example]], None]:
     return update
 
 
-def train_side(side: str, args: Args) -> Turn:
+def train_side(side: str, args: Setup) -> Turn:
     """Length-sorted batches are cut from 50 random ones, and spread evenly over their tokens."""
     name = t5_load.T5_NAMES["small"]
     codec, rows = Codec(t5_load.load_tokenizer(name)), data.find(args.data, "recogs_v1").rows("train")
     pool = [Example(codec.source(r.sentence), codec.encode(r.lf.split())) for r in rows]
     model = t5_load.load_t5(name).to(devices.start(args.device)) if "ours" in side else None
     if model and "trim" in side:
-        trim(model, pool)
+        Trimmed(model, [pool], True)
     pool = random.Random(0).choices(pool, k=50 * 64)
     if "sorted" in side:
         pool.sort(key=lambda example: example.length)
@@ -97,7 +110,7 @@ def train_side(side: str, args: Args) -> Turn:
     if "sorted" in side:
         batches = [batches[bisect(ends, (n + 0.5) / args.repeats * ends[-1])] for n in range(args.repeats)]
     if model:
-        learner = Learner(model)
+        learner = Learner(model, precision=precision(args))
     else:
         from transformers import T5ForConditionalGeneration
 
@@ -112,7 +125,7 @@ def train_side(side: str, args: Args) -> Turn:
     return turn
 
 
-def bert_side(side: str, args: Args) -> Turn:
+def bert_side(side: str, args: Setup) -> Turn:
     tokenizer, rng = t5_load.load_tokenizer(t5_load.BERT_TINY), random.Random(0)
     corrupt = masker(tokenizer.get_vocab()["[MASK]"], tokenizer.get_vocab_size())
     rows = rng.choices(data.find(args.data, "cogs").rows("train"), k=1280)
@@ -120,7 +133,7 @@ def bert_side(side: str, args: Args) -> Turn:
     flops = 0
     if side == "ours":
         model = build_model("paper", Recipe(1, 5e-5, 128), t5_load.BERT_TINY).to(devices.start(args.device))
-        learner, body = Learner(model), sum(p.numel() for p in model.blocks.parameters())
+        learner, body = Learner(model, precision=precision(args)), sum(p.numel() for p in model.blocks.parameters())
         flops = 6 * (body * sum(e.length for e in examples) + model.embedding.weight.numel() * count_labels(examples))
     else:
         from transformers import BertConfig, BertForMaskedLM
@@ -135,9 +148,10 @@ def bert_side(side: str, args: Args) -> Turn:
     return turn
 
 
-def decode_side(side: str, args: Args) -> Turn:
+def decode_side(side: str, args: Setup) -> Turn:
     """Every side gets the same length limits, and its sentences sorted by length."""
-    parser = Parser(args.run, args.device)
+    parser: Any = systems.open_parser(args.run, device=args.device, precision=precision(args))
+    parser.tune_process()
     rows = data.sample(data.find(args.data, "recogs_v1").rows("gen"), args.limit)
     sentences = sorted((row.sentence for row in rows), key=lambda s: len(parser.codec.source(s)), reverse=True)
     model, tokenizer = parser.model, parser.codec.tokenizer
@@ -173,7 +187,7 @@ def decode_side(side: str, args: Args) -> Turn:
         examples: list[Example] = []
         for batch in [sentences[-2:]] if n < 0 else batches:
             sources = [parser.codec.source(sentence) for sentence in batch]
-            with devices.autocast(parser.device):
+            with devices.autocast(parser.device, parser.precision):
                 examples += map(Example, sources, write(sources, list(map(parser.limit, sources))))
         flops = t5_flops(model, examples) if "ours" in side else 0
         return Done(count_labels(examples), flops, [list(example.target) for example in examples])
@@ -181,7 +195,32 @@ def decode_side(side: str, args: Args) -> Turn:
     return turn
 
 
-def set_up(make: Callable[[str, Args], Turn], side: str, args: Args) -> None:
+def sentences_side(side: str, args: Setup) -> Turn:
+    """Each word's surprisal; for the peer only each piece's, in length-sorted batches. Both are in fp32."""
+    texts = [row.sentence for row in data.find(args.data, "cogs").rows("train")[: 2000 * args.limit]]
+    tokenizer = t5_load.load_tokenizer(DISTILGPT2)
+    if side == "ours":
+        scorer = LeftToRight(gpt2.load(DISTILGPT2).to(devices.start(args.device)), tokenizer)
+    else:
+        from transformers import GPT2LMHeadModel
+
+        peer = GPT2LMHeadModel.from_pretrained(DISTILGPT2).to(args.device)
+
+    @torch.inference_mode()
+    def turn(n: int) -> Done:
+        mine = texts[: 64 if n < 0 else None]
+        for i in range(0, len(mine) if side == "ours" else 0, CHUNK):
+            scorer.words(mine[i : i + CHUNK])
+        rows = sorted(([peer.config.bos_token_id, *tokenizer.encode(t).ids] for t in mine if side != "ours"), key=len)
+        for i in range(0, len(rows), 64):
+            ids = pad(rows[i : i + 64]).to(args.device)
+            peer(ids[:, :-1], use_cache=False).logits.log_softmax(-1).gather(2, ids[:, 1:, None]).tolist()
+        return Done(len(mine))
+
+    return turn
+
+
+def set_up(make: Callable[[str, Setup], Turn], side: str, args: Setup) -> None:
     if args.device == "cuda":
         devices.start(args.device)  # the peers gain as much as we do from its choice of attention kernel
     _turn.append(make(side, args))
@@ -198,19 +237,19 @@ def take_turn(n: int) -> tuple[Done, float, float]:
     return done, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_GB
 
 
-def matmul_rate(device: str) -> float:
+def matmul_rate(device: str, precision: str | None = None) -> float:
     """The best of ten large products, in FLOP/s."""
     size, times = 2048 if device == "cpu" else 16384, []
     a = torch.randn(size, size, device=device)
     for _ in range(10):
         started = time.perf_counter()
-        with devices.autocast(a.device):
-            (a @ a)[0, 0].item()
+        with devices.autocast(a.device, precision):
+            linear(a, a)[0, 0].item()
         times.append(time.perf_counter() - started)
     return 2 * size**3 / min(times)
 
 
-def race(make: Callable[[str, Args], Turn], sides: list[str], repeats: int, args: Args) -> dict[str, list[Any]]:
+def race(make: Callable[[str, Setup], Turn], sides: list[str], repeats: int, args: Setup) -> dict[str, list[Any]]:
     turns: dict[str, list[Any]] = {side: [] for side in sides}
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
@@ -223,8 +262,8 @@ def race(make: Callable[[str, Args], Turn], sides: list[str], repeats: int, args
     return turns
 
 
-def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Args) -> Table:
-    peak, rows = matmul_rate(args.device), []
+def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Setup) -> Table:
+    peak, rows = matmul_rate(args.device, precision(args)), []
     rates = {side: sum(t[0].amount for t in ts) / sum(t[1] for t in ts) for side, ts in turns.items()}
     ours = [side for side in turns if "ours" in side]
     for side, taken in turns.items():
@@ -237,11 +276,11 @@ def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Args) -> T
             rows[-1].append(f"{same}/{len(outputs)}")
     header = ["", unit, "range", *(f"{name} is" for name in ours), "peak GB", "of matmul rate", "same outputs"]
     hardware = torch.cuda.get_device_name() if args.device == "cuda" else run_folder.hardware()
-    note = f"{args.repeats} turns each. {hardware}: {peak / 1e9:,.0f} GFLOP/s in matmul."
+    note = f"{args.repeats} turns each, in {precision(args)}. {hardware}: {peak / 1e9:,.0f} GFLOP/s in matmul."
     return Table(title, header[: len(rows[0])], rows, note)
 
 
-def at_best_batch(peer: str, args: Args) -> str:
+def at_best_batch(peer: str, args: Setup) -> str:
     """Try ever larger batches, until one is clearly slower than the best."""
     seconds: dict[str, float] = {}
     for side in (f"{peer} batch {size}" for size in sorted(args.batch_sizes)):
@@ -251,7 +290,7 @@ def at_best_batch(peer: str, args: Args) -> str:
     return min(seconds, key=seconds.__getitem__)
 
 
-def race_decoders(args: Args) -> Table:
+def race_decoders(args: Setup) -> Table:
     sides, peers = ["ours", "ours without guesses"], ["transformers generate"]
     with tempfile.TemporaryDirectory() as scratch:
         if importlib.util.find_spec("ctranslate2"):
@@ -266,67 +305,56 @@ def race_decoders(args: Args) -> Table:
     return compare(f"Greedy decoding, {args.limit} rows of each gen category", "tokens/s", turns, args)
 
 
-def cost(script: str, *flags: object) -> list[str]:
-    """Seconds and peak memory of one of our commands."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, Path(__file__).parent / script, *map(str, flags)], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise UserError(f"{script} {' '.join(map(str, flags))} failed")
-    return [f"{time.perf_counter() - started:.0f}", f"{usage.ru_maxrss / RSS_GB:.1f}"]
+def race_training(args: Setup) -> Table:
+    sides = ["ours", "ours trimmed", "transformers padded", "transformers length-sorted"]
+    return compare("Training T5-small, batch 64", "examples/s", race(train_side, sides, args.repeats, args), args)
 
 
-def whole_commands(work: str, args: Args) -> Table:
-    dataset, rows = data.find(args.data, "recogs_v1"), []
-    with tempfile.TemporaryDirectory() as scratch:
-        train = "train_seq2seq.py", "--device", args.device, "--out", f"{scratch}/run", "--overwrite", "--max-steps", 2
-        for size in args.sizes if work == "memory" else ():
-            rows.append([f"train t5-{size}, 2 steps", *cost(*train, "--size", size, "--data", dataset.name)])
-            if size != "large":
-                flags = "--run", f"{scratch}/run", "--device", args.device, "--limit", args.limit, "--max-length", 128
-                rows.append([f"evaluate t5-{size}, 128 tokens a row", *cost("evaluate.py", *flags)])
-        for times in (1, 10) if work == "scale" else ():
-            for split in data.SPLITS:
-                Path(scratch, f"{split}.tsv").write_text(tsv(dataset.rows(split)) * (1 if split == "dev" else times))
-            rows.append([f"{times}x: prepare, and train 2 steps", *cost(*train, "--data", scratch)])
-            gen = f"{scratch}/gen.tsv"
-            rows.append([f"{times}x: score gen", *cost("evaluate.py", "--predictions", gen, "--gold", gen, "--json")])
-    return Table(f"Whole commands on {dataset.name}", ["", "seconds", "peak GB"], rows, run_folder.hardware())
+def race_bert(args: Setup) -> Table:
+    turns = race(bert_side, ["ours", "transformers"], args.repeats, args)
+    return compare("Training BERT-tiny, batch 128", "steps/s", turns, args)
+
+
+def race_sentences(args: Setup) -> Table:
+    turns = race(sentences_side, ["ours", "transformers"], args.repeats, args := replace(args, precision="fp32"))
+    return compare(f"DistilGPT-2 on up to {2000 * args.limit:,} sentences", "sentences/s", turns, args)
+
+
+WORKS: dict[str, Callable[[Setup], Table]] = {
+    "train": race_training,
+    "bert": race_bert,
+    "decode": race_decoders,
+    "sentences": race_sentences,
+    "memory": partial(whole_commands, "memory"),
+    "scale": partial(whole_commands, "scale"),
+    "grammar": grammar_costs,
+    "assumptions": assumptions,
+}
 
 
 @command
 def main(argv: Argv = None) -> None:
     flags = Flags(__doc__)
     add = flags.add_argument
-    add("work", nargs="*", help="train, bert, decode, memory or scale (train, bert, and with --run, decode)")
-    add("--run", type=Path, metavar="DIR", help="a verbatim run with the full vocabulary, for decode")
-    add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert, cogs)")
+    add("work", nargs="*", help=f"{', '.join(WORKS)} (train, bert, and with --run, decode)")
+    add("--run", type=Path, metavar="DIR", help="a verbatim T5 run with the full vocabulary, for decode")
+    add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert and sentences, cogs)")
     add("--repeats", type=number(int, 1, 50), default=3, help="turns for each side (3)")
-    add("--limit", type=number(int, 1), default=5, help="rows of each category to decode (5)")
+    add("--limit", type=number(int, 1), default=5, help="rows of each category; for sentences, times 2,000 (5)")
     add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for the peers")
     add("--sizes", choices=t5_load.T5_NAMES, nargs="+", default=list(t5_load.T5_NAMES), help="for memory")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="(cpu)")
+    add("--precision", choices=PRECISIONS, default="auto", help="for all sides; auto takes bf16 if the hardware has it")
     args = flags.parse_args(argv)
     works = args.work or ["train", "bert", *["decode"] * bool(args.run)]
-    if unknown := set(works) - {"train", "bert", "decode", "memory", "scale"}:
+    if unknown := set(works) - WORKS.keys():
         raise UserError(f"there is no benchmark {unknown.pop()!r} (see --help)")
-    if "decode" in works and not (
-        args.run and run_folder.finished(args.run, "parser")["flags"]["target"] == "verbatim"
-    ):
-        raise UserError("decode needs --run, with a run of the verbatim target")
-    devices.start(args.device)
+    if "decode" in works and not (args.run and systems.parser_class(args.run) is t5_text.Parser):
+        raise UserError("decode needs --run, with a T5 run of the verbatim target")
+    best = devices.best_precision(devices.start(args.device))
+    args.precision = best if args.precision == "auto" else args.precision
     for work in works:
-        if work == "train":
-            sides = ["ours", "ours trimmed", "transformers padded", "transformers length-sorted"]
-            table = compare(
-                "Training T5-small, batch 64", "examples/s", race(train_side, sides, args.repeats, args), args
-            )
-        elif work == "bert":
-            turns = race(bert_side, ["ours", "transformers"], args.repeats, args)
-            table = compare("Training BERT-tiny, batch 128", "steps/s", turns, args)
-        else:
-            table = race_decoders(args) if work == "decode" else whole_commands(work, args)
-        print(table.text(), flush=True)
+        print(WORKS[work](settings(Setup, args)).text(), flush=True)
 
 
 if __name__ == "__main__":

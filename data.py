@@ -33,6 +33,7 @@ NONCE = {
     "blessed": "trosked", "shatter": "klimmer", "shattered": "klimmered", "ship": "brelt", "shipped": "brelted",
     "squeeze": "dwarp", "squeezed": "dwarped", "teleport": "mofflish", "teleported": "mofflished",
 }  # fmt: skip
+WORD = re.compile(r"\[MASK\]|\w+(?:['’-]\w+)*|\S")
 _HELD_OUT = re.compile(rf"\b({'|'.join(NONCE)})\b")
 
 
@@ -50,7 +51,7 @@ class Dataset:
     format: Format = AUTO
 
     def has(self, split: str) -> bool:
-        return split in self.files or self.name == "builtin"
+        return split in self.files or (self.name == "builtin" and split in SPLITS)
 
     def rows(self, split: str, nonce: bool = False, bare: bool = False) -> list[Row]:
         """With `bare`, a file of sentences alone will do."""
@@ -212,7 +213,7 @@ def with_nonce(rows: list[Row]) -> list[Row]:
 
 def words(sentence: str) -> list[str]:
     """Split typed text as the data sets are split: punctuation stands apart."""
-    return re.findall(r"\[MASK\]|\w+(?:['’-]\w+)*|\S", sentence)
+    return WORD.findall(sentence)
 
 
 def typed(text: str) -> str:

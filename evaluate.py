@@ -87,7 +87,7 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--errors", type=number(int, 0), default=0, metavar="N", help="show N misses, with variables aligned")
     add("--verdicts", type=Path, metavar="FILE", help="write each row's verdict here (a run's go in its folder)")
     add("--json", action="store_true", help="print one JSON object and nothing else")
-    add("--columns", metavar="A,B,...", help="the columns of --predictions: sentence, gold, prediction, category, skip")
+    add("--columns", metavar="A,B,...", help="of --predictions: sentence, gold, prediction, category, index or skip")
     add("--unconstrained", action="store_true", help="for frames: take the model's first choice everywhere")
     naming = flags.add_mutually_exclusive_group()
     for flag, way, effect in (
@@ -147,10 +147,10 @@ def describe_file(path: Path) -> Result:
 
 
 def score_file(args: Request) -> tuple[list[Verdict], Result]:
-    file = predictions.read(args.predictions, Format.of(args), args.columns)
+    file = predictions.read(path := Path(args.predictions or ""), Format.of(args), args.columns)
     if "gold" in file.columns and not (args.gold or args.data):
         notice("scoring against the file's own gold; --data or --gold would use another")
-        pairs, about = predictions.with_own_gold(file), describe_file(args.predictions)
+        pairs, about = predictions.with_own_gold(file), describe_file(path)
     else:
         if args.gold:
             gold, about = data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
@@ -161,7 +161,7 @@ def score_file(args: Request) -> tuple[list[Verdict], Result]:
             fits = {name: predictions.fit(file, rows) for name, rows in splits.items()}
             split, *others = sorted(fits, key=fits.__getitem__, reverse=True)
             if others and fits[split] == fits[others[0]] > 0:
-                raise UserError(f"{args.predictions} could be for {split} or for {others[0]}; say which with --split")
+                raise UserError(f"{path} could be for {split} or for {others[0]}; say which with --split")
             gold, about = splits[split], describe_split(dataset, split, trained_on=False)
         if "sentence" in file.columns:
             pairs, counts = predictions.by_sentence(file, gold)

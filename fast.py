@@ -98,12 +98,12 @@ class Product(torch.autograd.Function):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     rows = x.numel() // x.shape[-1]
-    if not x.is_cpu or bias is not None or not rows or torch.is_autocast_enabled("cpu"):
+    if not x.is_cpu or not rows or torch.is_autocast_enabled("cpu"):
         return F.linear(x, weight, bias)
     if min(weight.shape) >= 512 and x.dtype == torch.float32 and mkl_is_slow():
-        return Product.apply(x, weight)
-    if torch.is_grad_enabled() or rows > 256 or len(weight) % 64:
-        return F.linear(x, weight)
+        return Product.apply(x, weight) if bias is None else Product.apply(x, weight).add_(bias)
+    if bias is not None or torch.is_grad_enabled() or rows > 256 or len(weight) % 64:
+        return F.linear(x, weight, bias)
     # On the few rows of a decoding step, slices of the weight that fit the processor's cache are faster.
     slices = weight.unflatten(0, (-1, 64))  # (N / 64, 64, D)
     y = torch.bmm(x.reshape(rows, -1).expand(len(slices), -1, -1), slices.mT)  # (N / 64, rows, 64)

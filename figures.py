@@ -5,18 +5,19 @@ from collections.abc import Iterable, Sequence
 from statistics import mean
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+import accuracy as tabled
 import paper
 import summary
 from cli import printable
 from run_folder import Record
 
-matplotlib.rcParams.update({"text.parse_math": False, "svg.hashsalt": "nanocogs", "svg.fonttype": "none"})
-matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False})
-matplotlib.rcParams["axes.formatter.use_mathtext"] = False
+STYLE: dict[Any, Any] = {"text.parse_math": False, "svg.hashsalt": "nanocogs", "svg.fonttype": "none"}
+STYLE |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+styled = matplotlib.style.context(["default", STYLE])  # whatever the user's matplotlibrc says
 TITLES = {"cp": "CP recursion", "pp": "PP recursion"}
 
 
@@ -50,6 +51,7 @@ def by_depth(ylabel: str, lines: int) -> tuple[Figure, dict[str, Any]]:
     return figure, panels
 
 
+@styled
 def surprisal(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     groups = summary.group(records, "mlm")
     figure, panels = by_depth("surprisal at the last `that` or preposition, bits", len(groups) + 2)
@@ -70,23 +72,27 @@ def surprisal(records: Sequence[Record]) -> list[tuple[str, bytes]]:
 
 
 def styles(systems: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A system keeps its colour without its constraints, and is then dashed and hollow."""
-    bases = {name: name.removesuffix(summary.FREE) for name in systems}
+    """A system keeps its colour in each way of decoding. Past ten colours, the marker changes."""
+    bases = {name: name.removesuffix(tabled.way_of(name)) for name in systems}
     numbers = {base: i for i, base in enumerate(dict.fromkeys(bases.values()))}
     return {
-        name: {"color": f"C{numbers[base]}", "marker": "os^"[numbers[base] // 10 % 3], "markersize": 4}
-        | ({} if name == base else {"linestyle": "--", "markerfacecolor": "white"})
+        name: {"color": f"C{numbers[base] % 10}", "marker": "os^Dv<>Ph*"[numbers[base] // 10 % 10], "markersize": 4}
+        | ({} if name == base else {"linestyle": ":" if tabled.UNSHARED in name else "--", "markerfacecolor": "white"})
         for name, base in bases.items()
     }
 
 
+@styled
 def accuracy(records: Sequence[Record]) -> list[tuple[str, bytes]]:
-    systems = {name: system.gen for name, system in summary.systems(records).items() if system.gen}
+    systems = {name: system.gen for name, system in tabled.systems(records).items() if system.gen}
     if not systems:
         return []
-    suffix = "" if records[0]["data"]["benchmark"] else "-not-the-benchmark"
-    style, (figure, panels) = styles(systems), by_depth("% correct on gen", len(systems))
+    suffix = "" if (data := summary.data_name(records[0])) == paper.DATA else f"-{data}"
+    systems = {name.replace(f", {data}", "", 1): results for name, results in systems.items()}
+    style, (figure, panels) = styles(systems), by_depth(f"% correct on {printable(data)} gen", len(systems))
     for structure, axes in panels.items():
+        axes.set_xlabel("depth")
+        axes.patches[0].set_visible(data != "slog")  # its training set goes deeper
         axes.set_ylim(-3, 103)
         for name, results in systems.items():
             found = [result["depths"][structure] for result in results]
@@ -95,25 +101,53 @@ def accuracy(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     grid = Figure(figsize=(10, 1 + 0.3 * len(names) + len(systems) / 12), layout="constrained")
     axes = grid.subplots()
     for i, (system, results) in enumerate(systems.items()):
-        rows = {y: values for y, name in enumerate(names) if (values := summary.percents(results, name))}
+        rows = {y: values for y, name in enumerate(names) if (values := tabled.percents(results, name))}
         heights = [y + 0.6 * ((i + 0.5) / len(systems) - 0.5) for y in rows]
         (dots,) = axes.plot(list(map(mean, rows.values())), heights, label=system, **style[system])
         dots.set_linestyle("")
     axes.set_yticks(range(len(names)), map(printable, names))
-    axes.set(xlabel="% correct on gen", xlim=(-2, 102), ylim=(len(names) - 0.5, -0.5))
+    axes.set(xlabel=f"% correct on {printable(data)} gen", xlim=(-2, 102), ylim=(len(names) - 0.5, -0.5))
     axes.grid(color="0.93")
-    return [(f"accuracy-by-depth{suffix}", svg(figure)), (f"accuracy-by-category{suffix}", svg(grid))]
+    deep = any(
+        result["depths"][structure] for results in systems.values() for result in results for structure in TITLES
+    )
+    return [
+        *([(f"accuracy-by-depth{suffix}", svg(figure))] if deep else []),
+        (f"accuracy-by-category{suffix}", svg(grid)),
+    ]
 
 
+@styled
+def over_training(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+    """Accuracy on test against the examples seen, for runs whose snapshots were scored."""
+    groups = summary.group(records, "parser")
+    lines = {
+        name + how: points for name, runs in groups.items() for how, points in tabled.over_training(runs[0]).items()
+    }
+    if not lines:
+        return []
+    figure = Figure(figsize=(10, 4 + len(lines) / 12), layout="constrained")
+    axes, style = figure.subplots(), styles(lines)
+    for name, points in lines.items():
+        line(axes, {examples: [value] for examples, value in points.items()}, name, **style[name])
+    for name, value, marker in zip(paper.SYSTEMS[2:], paper.ACCURACY["test"][2:], "x+", strict=True):
+        if tabled.is_the_papers(records[0]):
+            axes.plot([paper.EXAMPLES], [value], f"k{marker}", markersize=9, label=f"{name}, as published")
+    axes.set(xscale="log", xlabel="examples seen", ylabel="% correct on test", ylim=(-3, 103))
+    axes.xaxis.set(major_formatter="{x:,.0f}", minor_formatter="")
+    return [(f"accuracy-over-training-{summary.data_name(records[0])}", svg(figure))]
+
+
+@styled
 def curves(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     made = []
     for kind in "parser", "mlm":
         if groups := summary.group([record for record in records if record["curve"]], kind):
             figure = Figure(figsize=(10, 3.8 + len(groups) / 12), layout="constrained")
             for axes, key in zip(figure.subplots(1, 2, sharey=True), ("loss", "dev_loss"), strict=True):
-                for i, (name, runs) in enumerate(groups.items()):
-                    for curve in (run["curve"] for run in runs):
-                        axes.plot([p["seconds"] / 60 for p in curve], [p[key] for p in curve], f"C{i}.-", label=name)
+                for name, style in styles(groups).items():
+                    for curve in (run["curve"] for run in groups[name]):
+                        axes.plot([p["seconds"] / 60 for p in curve], [p[key] for p in curve], label=name, **style)
                 axes.set(xlabel="minutes", title=f"{'dev' if key == 'dev_loss' else 'training'} loss, nats a label")
                 if kind == "parser":
                     axes.set_yscale("log")

@@ -6,6 +6,7 @@ constant. Two LFs match when a one-to-one renaming of variables makes their bags
 """
 
 import functools
+import heapq
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -22,6 +23,12 @@ _PRIMITIVE = re.compile(r"\s*(?:LAMBDA.+|\w+)\s*", re.DOTALL)
 _ARGUMENT = re.compile(r"^LAMBDA|[(,](?:x_)?[0-9]+[,)]")
 _SPECIAL = re.compile(r"</?s>|<pad>|<\|\w+\|>|\[(?:PAD|CLS|SEP|BOS|EOS)\]|<[bes]os>")
 is_variable = re.compile(r"(?:x_)?[0-9]+").fullmatch
+MAX_TRIED = 60_000  # conjuncts looked at by trial and error, which only two highly symmetric LFs need
+RIVALS = 32  # of many conjuncts with one predicate, so many are tried as the partner of each
+
+
+class TooSymmetric(ValueError):
+    """Whether two LFs match could not be settled within MAX_TRIED."""
 
 
 def squeeze(text: str) -> str:
@@ -63,7 +70,7 @@ Fact = tuple[object, tuple[int, ...]]  # a label that holds all but the variable
 
 def exact_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
     if (a := parse(gold)) is None:
-        return string_match(gold, prediction, ignore_case)
+        return bool(gold.strip()) and string_match(gold, prediction, ignore_case)
     if (b := parse(prediction)) is None:
         return False
     return _same(_lower(a), _lower(b)) if ignore_case else _same(a, b)
@@ -84,7 +91,7 @@ def _same(a: list[Conjunct], b: list[Conjunct]) -> bool:
     if sorted(predicate for predicate, _ in a) != sorted(predicate for predicate, _ in b):
         return False
     left, right = _facts(a, 1), _facts(b, -1)
-    return _guess(left) == _guess(right) or _isomorphic(left, right)
+    return _guess(left) == _guess(right) or _isomorphic(left, right, [MAX_TRIED])
 
 
 def _facts(conjuncts: list[Conjunct], sign: int) -> list[Fact]:
@@ -107,7 +114,7 @@ def _guess(facts: list[Fact]) -> Counter[Fact]:
     return Counter((label, tuple(map(abs, variables))) for label, variables in facts)
 
 
-def _isomorphic(a: list[Fact], b: list[Fact]) -> bool:
+def _isomorphic(a: list[Fact], b: list[Fact], budget: list[int]) -> bool:
     """Colour the variables by their surroundings; fix those with only one partner; solve what is left in parts."""
     if len(a) != len(b):
         return False
@@ -126,13 +133,19 @@ def _isomorphic(a: list[Fact], b: list[Fact]) -> bool:
     if len(parts) == len(others) == 1 and 2 not in size.values():  # all look alike: try each partner for one
         x = min((x for x in colour if x > 0), key=lambda x: size[colour[x]])
         partners = [y for y in colour if y < 0 and colour[y] == colour[x]]
-        return any(_isomorphic([*a, ("tried", (x,))], [*b, ("tried", (y,))]) for y in partners)
+        for y in partners:
+            if _isomorphic([*a, ("tried", (x,))], [*b, ("tried", (y,))], budget):
+                return True
+            budget[0] -= len(a)
+            if budget[0] < 0:
+                raise TooSymmetric(f"the two LFs are too symmetric to compare within {MAX_TRIED:,} steps")
+        return False
     waiting = defaultdict(list)
     for other in others:
         waiting[frozenset(Counter(label for label, _ in other).items())].append(other)
     for part in parts:  # matching is transitive, so the first partner that fits will do
         candidates = waiting[frozenset(Counter(label for label, _ in part).items())]
-        found = next((i for i, other in enumerate(candidates) if _isomorphic(part, other)), None)
+        found = next((i for i, other in enumerate(candidates) if _isomorphic(part, other, budget)), None)
         if found is None:
             return False
         del candidates[found]
@@ -319,28 +332,38 @@ def difference(gold: str, prediction: str, ignore_case: bool = False) -> tuple[l
 def _align(a: list[Conjunct], b: list[Conjunct]) -> dict[str, str]:
     """Pair variables one at a time. Each two conjuncts that could still agree vote, the more the surer they are."""
     names = {x: x for _, arguments in b for x in arguments if not is_variable(x)}
-    rivals = Counter(predicate.lstrip("*") for predicate, _ in a)
-    pairs = [
-        (list(zip(ys, xs, strict=True)), (2 if len(xs) == 1 else 1) / rivals[p.lstrip("*")])
-        for p, xs in a
-        for q, ys in b
-        if p.lstrip("*") == q.lstrip("*") and len(xs) == len(ys)
-    ]
-    while True:
-        taken, votes = set(names.values()), defaultdict[tuple[str, str], float](float)
-        pairs = [
-            (links, weight)
-            for links, weight in pairs
+    taken, rivals, seen = set(names), Counter(p.lstrip("*") for p, _ in a), Counter[str]()
+    alike, voters = defaultdict(list), defaultdict(list)
+    for q, ys in b:
+        alike[q.lstrip("*"), len(ys)].append(ys)
+    for p, xs in ((p.lstrip("*"), xs) for p, xs in a):
+        first = max(0, min(seen[p] - RIVALS // 2, len(alike[p, len(xs)]) - RIVALS))
+        seen[p] += 1
+        for ys in alike[p, len(xs)][first : first + RIVALS]:
+            for link in (links := list(zip(ys, xs, strict=True))):
+                voters[link].append((links, (2 if len(xs) == 1 else 1) / rivals[p]))
+
+    def against(link: tuple[str, str]) -> float:
+        return -sum(
+            weight + sum(y in names for y, _ in links)
+            for links, weight in voters[link]
             if all(names[y] == x if y in names else x not in taken and is_variable(x) for y, x in links)
-        ]
-        for links, weight in pairs:
-            unpaired = [link for link in links if link[0] not in names]
-            for link in unpaired:
-                votes[link] += weight + len(links) - len(unpaired)
-        if not votes:
-            return names
-        y, x = max(votes, key=lambda link: votes[link])
+        )
+
+    order = {link: i for i, link in enumerate(voters)}
+    heap = sorted((against(link), i, link) for link, i in order.items())
+    while heap:
+        then, i, (y, x) = heapq.heappop(heap)
+        if y in names or not (now := against((y, x))):
+            continue
+        if now > then:  # it has lost votes since
+            heapq.heappush(heap, (now, i, (y, x)))
+            continue
         names[y] = x
+        taken.add(x)
+        for link in {link for links, _ in voters[y, x] for link in links if link[0] not in names}:
+            heapq.heappush(heap, (against(link), order[link], link))
+    return names
 
 
 def conjunct_f1(gold: str, prediction: str, ignore_case: bool = False) -> float:

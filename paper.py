@@ -6,6 +6,7 @@ SURPRISAL |= {("cp", depth): value for depth, value in enumerate((3.74, 6.86, 8.
 SURPRISAL |= {("pp", depth): value for depth, value in enumerate((4.75, 4.13, 4.66, 5.46, 8.56, 10.64), 1)}
 
 DATA, SURPRISAL_DATA = "recogs_v1", "cogs"  # of Table 4, and of Tables 1 to 3
+EXAMPLES = 4 * 135_547  # that each of its T5s was trained on
 
 # Table 4: per cent correct. The first two systems are the baselines that the paper quotes.
 SYSTEMS = ("Kim & Linzen", "Wu et al.", "paper T5-small", "paper T5-base")

@@ -1,21 +1,26 @@
 """Read anyone's file of predictions, in any of the usual layouts, and join it to gold. No prediction is repaired."""
 
+import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cli import UserError, notice
-from data import Row, sentence_key
+from data import Row, has_lfs, sentence_key
 from logical_form import well_formed
-from reader import NAMES, Format, Table, read_table
+from reader import NAMES, Format, Table, plain, read_table
 
 Pairs = list[tuple[Row, str]]  # gold, prediction
+ROLES = (*NAMES, "index")
+INDEX = re.compile(r"|i|n|unnamed: 0|(\w+ )?(index|idx|id|row|line)")  # names of a column that numbers gold's rows
+PREDICTED = re.compile(r"\b(predict|pred\b|hyp|generated|decoded)")  # in the name of a column that may be the outputs
 
 
 @dataclass(frozen=True)
 class Predictions:
     table: Table
-    columns: dict[str, int]  # sentence, gold, prediction, category: those that the file has
+    columns: dict[str, int]  # those of ROLES that the file has
 
     def items(self) -> list[tuple[int, dict[str, str]]]:
         return [(line, {name: cells[i] for name, i in self.columns.items()}) for line, cells in self.table.rows]
@@ -28,13 +33,13 @@ def read(path: Path, given: Format, named: str | None) -> Predictions:
     if named:
         names = [name.strip().lower() for name in named.split(",")]
         columns = {name: i for i, name in enumerate(names) if name != "skip"}
-        if len(names) != width or len(columns) + names.count("skip") != width or not columns.keys() <= NAMES.keys():
-            raise UserError(f"--columns must name each of the {width} columns: {', '.join(NAMES)} (once each) or skip")
+        if len(names) != width or len(columns) + names.count("skip") != width or not columns.keys() <= set(ROLES):
+            raise UserError(f"--columns must name each of the {width} columns: {', '.join(ROLES)} (once each) or skip")
         if table.header is None and len(table.rows) > 1 and is_unknown_header(table):
             notice(f"{path}: line {table.rows[0][0]} is taken for a header")
             table.rows.pop(0)
     elif table.header:
-        columns = {name: i for name in NAMES if (i := table.column(NAMES[name])) is not None}
+        columns = by_header(table)
     else:
         columns = guess(table)
     if "prediction" not in columns:
@@ -53,50 +58,95 @@ def is_unknown_header(table: Table) -> bool:
     return len(first) > 1 and not any("(" in cell or cell.endswith(".") or len(cell.split()) > 3 for cell in first)
 
 
+def content(column: Sequence[str]) -> str:
+    """Whole numbers (I), other numbers or lists of them (N), LFs (L), single words (C) or other text (S)."""
+    cells = [cell for cell in column if cell]
+    if cells and all(cell.isdecimal() for cell in column):
+        return "I"
+    if all(re.fullmatch(r"(?i)(?:tensor|true|false|nan|inf|[-+\d.,e%\s\[\]()])+", cell) for cell in cells):
+        return "N"
+    if 5 * sum("(" in cell for cell in cells) >= len(cells):
+        return "L"
+    return "C" if all(len(cell.split()) == 1 for cell in cells) else "S"
+
+
+def contents(table: Table) -> str:
+    sample = table.rows[:: len(table.rows) // 2000 + 1]
+    return "".join(map(content, zip(*(cells for _, cells in sample), strict=True)))
+
+
+def by_header(table: Table) -> dict[str, int]:
+    """A column has the role that its name gives only if it holds such things: not token ids, scores or labels."""
+    kinds, header = contents(table), table.header or []
+    numbers = [i for i, kind in enumerate(kinds) if kind in "IN" and any(cells[i] for _, cells in table.rows)]
+    worded = replace(table, header=["" if i in numbers else name for i, name in enumerate(header)])
+    found = {name: (table if name == "category" else worded).column(NAMES[name]) for name in NAMES}
+    columns = {name: i for name, i in found.items() if i is not None}
+    alike = [i for i, name in enumerate(worded.header or []) if PREDICTED.search(plain(name))]
+    if "prediction" not in columns and len(alike) == 1:
+        columns["prediction"] = alike[0]
+    if "gold" in columns and "prediction" in columns and kinds[columns["gold"]] + kinds[columns["prediction"]] == "CL":
+        columns.setdefault("category", columns.pop("gold"))
+    indexes = [i for i, name in enumerate(header) if kinds[i] == "I" and INDEX.fullmatch(plain(name))]
+    return columns | ({"index": indexes[-1]} if indexes else {})
+
+
 def guess(table: Table) -> dict[str, int]:
-    """Without a header, go by what the columns hold: LFs (L), numbers (N), categories (C) or other text (S)."""
-    shape = ""
-    for column in zip(*(cells for _, cells in table.rows[:2000]), strict=True):
-        if all(cell.isdecimal() for cell in column):
-            shape += "N"
-        elif 5 * sum("(" in cell for cell in column) >= len(column):
-            shape += "L"
-        else:
-            shape += "C" if all(len(cell.split()) == 1 for cell in column) else "S"
-    layouts = {
-        "L": ["prediction"],
-        "S": ["prediction"],
-        "SL": ["sentence", "prediction"],
-        "SLC": ["sentence", "prediction", "category"],
-        "SLL": ["sentence", "gold", "prediction"],
-        "SLLC": ["sentence", "gold", "prediction", "category"],
-    }
-    start = int(shape.startswith("N"))  # a row index
-    unknown_header = is_unknown_header(table)
-    return {} if unknown_header else {name: i for i, name in enumerate(layouts.get(shape[start:], []), start)}
+    """Without a header, go by what the columns hold. Numbers are an index if they are whole, and else scores."""
+    kinds = contents(table)
+    if len(kinds) == 1:
+        return {"prediction": 0}
+    texts, words, whole = ([i for i, kind in enumerate(kinds) if kind in wanted] for wanted in ("SL", "C", "I"))
+    shape = "".join(kinds[i] for i in texts)
+    if is_unknown_header(table) or len(words) > 1 or not re.fullmatch("L|S|S[SL]|SLL|SSS", shape):
+        return {}
+    if words and words[0] < texts[0] and len(texts) == 1:  # it may be a sentence of one word, or an id
+        return {}
+    names = [["prediction"], ["sentence", "prediction"], ["sentence", "gold", "prediction"]][len(texts) - 1]
+    counting = [i for i in whole if i == 0 or len({cells[i] for _, cells in table.rows}) == len(table.rows) > 1]
+    columns = dict(zip(names, texts, strict=True)) | ({"category": words[0]} if words else {})
+    return columns | ({"index": counting[0]} if counting else {})
 
 
 def with_own_gold(file: Predictions) -> Pairs:
-    pairs = []
-    for line, item in file.items():
-        if not well_formed(item["gold"]):
+    items = file.items()
+    pairs = [
+        (Row(it.get("sentence", ""), it["gold"], it.get("category") or "all"), it["prediction"]) for _, it in items
+    ]
+    lfs = has_lfs([row for row, _ in pairs]) or has_lfs([Row("-", prediction, "") for _, prediction in pairs])
+    for line, item in items:
+        if not (well_formed(item["gold"]) if lfs else item["gold"]):
             where = f"{file.table.path}:{line}"
             raise UserError(f"{where}: the gold {item['gold'][:60]!r} is not a logical form; see --columns")
-        pairs.append((Row(item.get("sentence", ""), item["gold"], item.get("category") or "all"), item["prediction"]))
     return pairs
+
+
+def by_index(file: Predictions) -> list[tuple[int, dict[str, str]]]:
+    """The rows in gold's order. An index that is out of order must count them, from any start."""
+    items = file.items()
+    if "index" not in file.columns:
+        return items
+    numbers = [int(item["index"]) if re.fullmatch(r"\d{1,18}", item["index"]) else -1 for _, item in items]
+    counts = max(numbers) - min(numbers) + 1 == len(numbers)
+    if -1 in numbers or len(set(numbers)) < len(numbers) or not (counts or numbers == sorted(numbers)):
+        raise UserError(
+            f"{file.table.path}: column {file.columns['index'] + 1} does not number each row once; "
+            "if the rows are in gold's order, call it skip in --columns"
+        )
+    return [item for _, item in sorted(zip(numbers, items, strict=True), key=lambda pair: pair[0])]
 
 
 def in_order(file: Predictions, gold: list[Row]) -> Pairs:
     """Without sentences, a file has one line a gold row. If the counts agree only so, blank lines are outputs."""
-    by_line = {line: item["prediction"] for line, item in file.items()}
+    by_line = {line: item["prediction"] for line, item in by_index(file)}
     if len(by_line) == len(gold):
         return list(zip(gold, by_line.values(), strict=True))
-    if file.table.lines == len(gold) and not file.table.header:
+    if file.table.lines == len(gold) and not file.table.header and list(by_line) == sorted(by_line):
         notice(f"{len(gold) - len(by_line)} blank lines count as empty predictions")
         return [(row, by_line.get(line, "")) for line, row in enumerate(gold, 1)]
     raise UserError(
         f"{file.table.path} has {len(by_line):,} predictions and no sentences to join them by, "
-        f"but gold has {len(gold):,} rows; check --split and --data"
+        f"but gold has {len(gold):,} rows; check --split, --data and --gold"
     )
 
 
@@ -114,7 +164,9 @@ def by_sentence(file: Predictions, gold: list[Row]) -> tuple[Pairs, dict[str, in
         else:
             left["unknown" if candidates is None else "repeated"].append(line)
     if not joined:
-        raise UserError(f"none of the sentences in {file.table.path} is in gold; check --split, --data and --columns")
+        raise UserError(
+            f"none of the sentences in {file.table.path} is in gold; name it with --gold, --data or --split"
+        )
     for kind, lines in left.items():
         if lines:
             notice(f"{file.table.path}: {len(lines):,} {kind} sentence(s) not scored, the first at line {lines[0]}")

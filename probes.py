@@ -32,6 +32,14 @@ class Probe(NamedTuple):
     shift: int = 0  # the model sees every word this many positions to the right
 
 
+def one_mask(sentence: str) -> str:
+    """A user's probe, with its mask in any letter case."""
+    sentence = re.sub(r"\[mask\]", MASK, sentence, flags=re.I)
+    if sentence.count(MASK) != 1:
+        raise UserError(f"the sentence needs one {MASK}, and has {sentence.count(MASK) or 'none'}")
+    return sentence
+
+
 def lexicon_of(train: list[Row], usable: Callable[[str], bool] = bool) -> Lexicon:
     """Which words fill which of the grammar's slots, read off the training pairs."""
     if not data.has_lfs(train):

@@ -65,7 +65,7 @@ class Parser(base.Parser):
 
     frames: Any = None
 
-    def __new__(cls, folder: Path, *given: Any, **named: Any) -> Any:
+    def __new__(cls, folder: Path, device: Any = None, constrain: bool = True, max_length: Any = None) -> Any:
         return super().__new__(type(cls.__name__, (cls, systems.parser_class(folder)), {}))
 
     def __init__(self, folder: Path, device: str | None = None, constrain: bool = True, max_length: int | None = None):

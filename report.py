@@ -12,10 +12,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import accuracy
+import findings
 import run_folder
 import scoring
 import summary
-from cli import Argv, Flags, UserError, atomic, command, notice, read_json, write_json, write_text
+from cli import Argv, Flags, UserError, atomic, command, notice, printable, read_json, write_json, write_text
 from data import Row
 from reader import Format, read_table
 from run_folder import Record
@@ -26,11 +28,14 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto
 h2 { margin-top: 3rem; border-bottom: 2px solid } h3 { margin: 2rem 0 .4rem } nav a { margin-right: 1.2rem }
 table { border-collapse: collapse; font-size: 14px } tr:nth-child(even) { background: #f3f5f7 }
 th, td { padding: .2rem .7rem; text-align: left; vertical-align: top } th { border-bottom: 1px solid }
-.n { text-align: right; font-variant-numeric: tabular-nums } td.n { white-space: nowrap } .wide { overflow-x: auto }
-.note { color: #566; font-size: 13px; margin: .3rem 0 } img { max-width: 100%; margin-top: 1rem }
+.n { text-align: right; font-variant-numeric: tabular-nums } td.n { white-space: nowrap } td:not(.n) { min-width: 8em }
+.wide { overflow-x: auto }
+p:not(.note) { max-width: 52rem } .note { color: #566; font-size: 13px; margin: .3rem 0 }
+img { max-width: 100%; margin-top: 1rem }
 """
+PAPERS = "The paper's tables"
 Figure = tuple[str, bytes]  # name, SVG
-Part = Table | Figure
+Part = Table | Figure | str  # or a paragraph
 
 
 def load(places: Sequence[Path]) -> list[Record]:
@@ -63,36 +68,77 @@ def load(places: Sequence[Path]) -> list[Record]:
     return list(unique.values())
 
 
-def error_table(record: Record) -> list[Table]:
-    """As the paper's Figure 1, but with the variables aligned, since their names do not count."""
-    result = summary.score(record, "gen") or summary.score(record, "test")
+def stored_verdicts(record: Record, result: scoring.Result | None) -> list[scoring.Verdict]:
+    """From a run folder, shortest first. SLOG's gen sentences are not for a page that may be passed on."""
     labels = [label for label in record["scores"] if record["scores"][label] is result]
-    if "folder" not in record or not labels or not (path := record["folder"] / f"predictions-{labels[0]}.tsv").exists():
+    if not result or "folder" not in record or (result["benchmark"], result["split"]) == ("slog", "gen"):
+        return []
+    if not (path := record["folder"] / f"predictions-{labels[0]}.tsv").exists():
         return []
     cells = (row for _, row in read_table(path, Format("utf-8", "tab", "csv")).rows)
     verdicts = [scoring.Verdict(Row(s, gold, category), lf, 0.0, cause) for s, gold, lf, category, _, cause in cells]
+    return sorted(verdicts, key=lambda verdict: len(verdict.row.sentence))
+
+
+def clipped(text: str) -> str:
+    return text[:300] + "..." * (len(text) > 300)
+
+
+def error_table(record: Record) -> list[Table]:
+    """As the paper's Figure 1, but with the variables aligned, since their names do not count."""
+    gen, test = (stored_verdicts(record, accuracy.score(record, split)) for split in ("gen", "test"))
     rows = []
-    for error in map(scoring.explain, scoring.sample_errors(sorted(verdicts, key=lambda v: len(v.row.sentence)), 6)):
+    for error in map(scoring.explain, scoring.sample_errors(gen or test, 6)):
         sides = error.get("lacks", error["gold"]), error.get("adds", error["prediction"])
-        rows.append(
-            [error["category"], error["sentence"], error["cause"], *(s[:300] + "..." * (len(s) > 300) for s in sides)]
-        )
+        rows.append([error["category"], error["sentence"], error["cause"], *map(clipped, sides)])
     header = ["category", "sentence", "cause", "only in gold", "only in the prediction"]
-    return [Table(f"Sample errors: {record['name']}", header, rows, left=5)] * bool(rows)
+    return [Table(f"Sample errors: {record['name']}", header, rows, left=5)] if rows else []
+
+
+def both_ways(record: Record) -> list[Table]:
+    """Greedy decoding's misses, beside what the same weights write with fresh variables."""
+    greedy, fresh = (stored_verdicts(record, accuracy.score(record, "gen", how=how)) for how in ("", accuracy.FRESH))
+    again = {verdict.row: verdict for verdict in fresh}
+    rows = [
+        [miss.row.sentence, *(clipped(f"({v.cause or 'right'}) {v.prediction}") for v in (miss, again[miss.row]))]
+        for miss in scoring.sample_errors([verdict for verdict in greedy if verdict.row in again], 6)
+    ]
+    title, header = f"Figure 1. Sample errors of {record['name']}", ["sentence", "greedy", "with fresh variables"]
+    return [Table(title, header, rows, left=3)] if rows else []
+
+
+def rule_table(record: Record) -> list[Table]:
+    rows = [[rule, gaps, f"{count:,}"] for count, rule, gaps in record.get("rules", [])]
+    note = "N is a noun phrase, S a clause, and HEAD the word that it is built on. S/x is a clause with a gap that x "
+    note += f"fills. {sum(record.get('no_rule', {}).values()):,} training rows gave no rule."
+    title = f"The rules that were read off {summary.data_name(record)}"
+    return [Table(title, ["rule", "seen as gaps", "count"], rows, note, left=2)] if rows else []
 
 
 def sections(records: list[Record], plot: bool) -> dict[str, list[Part]]:
+    """The findings, then the paper's own tables, then our additions."""
     if plot:
         import figures
-    parts: dict[str, list[Part]] = defaultdict(list)
-    parsers = [record for record in records if record["kind"] == "parser"]
-    for benchmark, title in (True, "Experiment 2"), (False, "Experiment 2, not on the benchmark"):
-        runs = [record for record in parsers if bool(record["data"]["benchmark"]) == benchmark]
-        if runs and (tables := summary.accuracy_tables(runs)):
-            parts[title] += [*tables, *(figures.accuracy(runs) if plot else [])]
-    for runs in summary.by_data([record for record in records if record["kind"] == "mlm"]):
-        tables = summary.surprisal_tables(runs)
-        parts[f"Experiment 1 on {summary.data_name(runs[0])}"] += [*(figures.surprisal(runs) if plot else []), *tables]
+    parsers, models = ([record for record in records if record["kind"] == kind] for kind in ("parser", "mlm"))
+    parts: dict[str, list[Part]] = defaultdict(list, {"Findings": [*findings.sentences(records)]})
+    parts["What this is"].append(findings.INTRODUCTION)
+    for runs in summary.by_data(models):
+        parts[PAPERS] += [table for table in summary.surprisal_tables(runs) if table.title.startswith("Table")]
+        parts[PAPERS] += figures.surprisal(runs) if plot else []
+    papers = [record for record in parsers if accuracy.is_the_papers(record)]
+    parts[PAPERS] += [*accuracy.accuracy_tables(papers), *(table for run in papers for table in both_ways(run))]
+    for runs in summary.by_data(parsers):
+        ours = parts[f"Our parsers on {summary.data_name(runs[0])}"]
+        (parts[PAPERS] if any(map(accuracy.is_the_papers, runs)) else ours).extend(
+            figures.over_training(runs) if plot else []
+        )
+        ours += accuracy.accuracy_tables([run for run in runs if not accuracy.is_the_papers(run)])
+        ours += [*(figures.accuracy(runs) if plot else []), *(table for run in runs for table in rule_table(run))]
+    parts["Other evaluations"] += accuracy.other_evaluations(parsers)
+    for runs in summary.by_data(models):
+        parts["Our controls for surprisal"] += [
+            t for t in summary.surprisal_tables(runs) if not t.title.startswith("Table")
+        ]
         for model, seeds in summary.group(runs, "mlm").items():
             for name in {name: None for run in seeds for name in run["link"]}:
                 links = [run["link"][name] for run in seeds if name in run["link"]]
@@ -109,6 +155,8 @@ def page(parts: dict[str, list[Part]]) -> str:
     def show(part: Part) -> str:
         if isinstance(part, Table):
             return part.html()
+        if isinstance(part, str):
+            return f"<p>{html.escape(printable(part))}</p>\n"
         return (
             f'<img alt="{html.escape(part[0])}" src="data:image/svg+xml;base64,{base64.b64encode(part[1]).decode()}">\n'
         )
@@ -149,11 +197,14 @@ def main(argv: Argv = None) -> None:
     tables = [part for found in parts.values() for part in found if isinstance(part, Table)]
     write_text(args.out / "tables.md", "\n".join(table.markdown() for table in tables))
     write_text(args.out / "tables.tex", "\n".join(table.latex() for table in tables))
-    for name, svg in (part for found in parts.values() for part in found if not isinstance(part, Table)):
+    for name, svg in (part for found in parts.values() for part in found if not isinstance(part, Table | str)):
         with atomic(args.out / f"{name}.svg") as scratch:
             scratch.write_bytes(svg)
     write_text(args.out / "index.html", page(parts))
-    print("\n".join(table.text() for table in tables if table.title.startswith(("Table 1", "Table 4"))), end="")
+    for table in tables:  # on a terminal, without the long labels
+        if table.title.startswith("Table 1") or "what it is" in table.header:
+            header, *rows = ([row[0], *row[table.left :]] for row in [table.header, *table.rows])
+            print(Table(table.title, header, rows, table.note).text())
     notice(f"wrote {args.out / 'index.html'}, with tables.md and tables.tex beside it")
 
 

@@ -11,6 +11,7 @@ import stats
 from cli import UserError
 from data import Row, has_lfs
 from logical_form import (
+    TooSymmetric,
     conjunct_f1,
     depth,
     difference,
@@ -56,10 +57,13 @@ def metric_for(rows: Sequence[Row], asked: str) -> str:
 def judge(
     row: Row, prediction: str, metric: str = "semantic", ignore_case: bool = False, hit_limit: bool = False
 ) -> Verdict:
-    same = exact_match(row.lf, prediction, ignore_case)
-    if string_match(row.lf, prediction, ignore_case) if metric == "string" else same:
-        return Verdict(row, prediction, 1.0, "")
-    cause = "names or order" if same else "cut off" if hit_limit else why(row.lf, prediction) or ""
+    try:
+        same = exact_match(row.lf, prediction, ignore_case)
+        if string_match(row.lf, prediction, ignore_case) if metric == "string" else same:
+            return Verdict(row, prediction, 1.0, "")
+        cause = "names or order" if same else "cut off" if hit_limit else why(row.lf, prediction) or "wrong word"
+    except TooSymmetric as error:
+        raise UserError(f"cannot score the row {(row.sentence or row.lf)[:60]!r}: {error}") from error
     return Verdict(row, prediction, conjunct_f1(row.lf, prediction, ignore_case) if metric == "f1" else 0.0, cause)
 
 
@@ -69,6 +73,7 @@ def tally(verdicts: Sequence[Verdict], metric: str) -> Result:
     mean, half = stats.mean_interval([verdict.credit for verdict in verdicts])
     low, high = (max(0, mean - half), min(1, mean + half)) if metric == "f1" else stats.wilson(correct, len(verdicts))
     percents = {name: round(100 * value, 3) for name, value in (("percent", mean), ("low", low), ("high", high))}
+    percents["percent"] = min(percents["percent"], 100.0 if mean == 1 else 99.999)
     causes = dict(Counter(verdict.cause for verdict in verdicts if verdict.cause).most_common())
     return {"correct": correct, "total": len(verdicts), **percents, "causes": causes}
 

@@ -1,4 +1,4 @@
-"""Tables over the records of several runs. Runs that differ only in their seed are pooled."""
+"""Records of several runs, pooled where they differ only in their seed; and Experiment 1's tables over them."""
 
 import json
 import math
@@ -6,16 +6,21 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import mean, stdev
-from typing import Any, NamedTuple
+from typing import Any
 
 import paper
+from cli import duration
 from run_folder import Record
-from scoring import Result
 from systems import Spec
 from tables import Table, percent
 
 Groups = dict[str, list[Record]]
-FREE = ", unconstrained"  # ends the name of a system that is scored without its constraints
+RECIPES = {
+    "paper": "the paper's 3 epochs from random weights",
+    "converged": "from random weights until it levels off",
+    "pretrained": "as published, with no training here",
+    "shifted": "from random weights, with sentences at random positions",
+}
 
 
 def data_name(record: Record) -> str:
@@ -50,17 +55,24 @@ def group(records: Sequence[Record], kind: str) -> Groups:
 
 
 def by_data(records: Sequence[Record]) -> list[list[Record]]:
+    """The paper's data first, then SLOG."""
     sets = defaultdict(list)
     for record in records:
         sets[data_name(record)].append(record)
-    return list(sets.values())
+    return [sets[name] for name in sorted(sets, key=lambda name: (name != paper.DATA, name != "slog", name))]
+
+
+def spent(runs: list[Record]) -> str:
+    return duration(mean(run["seconds"] for run in runs))
 
 
 def spread(values: Sequence[float], digits: int = 1) -> str:
     """Mean ± standard deviation over seeds."""
     if not values:
         return ""
-    return f"{mean(values):.{digits}f}" + (f" ± {stdev(values):.{digits}f}" if len(values) > 1 else "")
+    return (percent(mean(values), digits) if digits == 1 else f"{mean(values):.{digits}f}") + (
+        f" ± {stdev(values):.{digits}f}" if len(values) > 1 else ""
+    )
 
 
 # ---------------------------------------------------------------- Experiment 1
@@ -86,6 +98,10 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
     published = paper.SURPRISAL if first["data"]["benchmark"] == paper.SURPRISAL_DATA else {}
     note = f"Bits, mean ± 95% interval over probes.{seeds} "
     note += "The paper states no unit." if published else f"{data_name(first)} is not the benchmark of these tables."
+    recipes = {runs[0]["flags"]["recipe"] for runs in groups.values()}
+    note += (
+        f" The models are BERTs: {'; '.join(f'{name}, {text}' for name, text in RECIPES.items() if name in recipes)}."
+    )
 
     def table(title: str, rows: dict[str, tuple[str, int]], source: str = "generated", key: str = "word") -> Table:
         with_paper, body = key == "word" and any(place in published for place in rows.values()), []
@@ -116,6 +132,7 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
     fit = [
         row("seeds", lambda runs: ", ".join(str(run["seed"]) for run in runs)),
         row("steps", lambda runs: spread([run["steps"] for run in runs], 0).removesuffix(" ± 0")),
+        row("training", spent),
         row("held-out loss", lambda runs: spread([run["dev_loss"] / math.log(2) for run in runs], 2)),
     ]
     baselines = "Bits a masked token of dev. A uniform guess gives {uniform:.2f}, and a unigram model {unigram:.2f}."
@@ -145,7 +162,7 @@ def link_tables(name: str, links: Sequence[dict[str, Any]]) -> list[Table]:
     made = []
     for level in "category", "depth":
         rows = [
-            [key, str(unit["n"]), f"{100 * unit['correct']:.1f}"]
+            [key, str(unit["n"]), percent(100 * unit["correct"])]
             + [
                 spread([link[level][key][measure] for link in links], 2) if measure in unit else ""
                 for measure in ("sentence", "site")
@@ -170,74 +187,10 @@ def link_tables(name: str, links: Sequence[dict[str, Any]]) -> list[Table]:
     ]
 
 
-# ---------------------------------------------------------------- Experiment 2
+def __getattr__(name: str) -> Any:
+    """The names that a release had here. They need no torch, so they do not go through released.py."""
+    if name not in ("FREE", "System", "score", "systems", "percents", "accuracy_tables"):
+        raise AttributeError(f"module 'summary' has no attribute {name!r}")
+    import accuracy
 
-
-class System(NamedTuple):
-    runs: list[Record]
-    gen: list[Result]
-    test: list[Result]
-
-
-def score(run: Record, split: str, free: bool = False) -> Result | None:
-    """The run's fullest standard evaluation on a split of its own data. `free` asks for one without constraints."""
-    fitting = [
-        result
-        for result in run["scores"].values()
-        if (result["split"], result.get("checksum")) == (split, run["data"]["checksums"].get(split))
-        and (result["metric"], result["ignore_case"], result["category"], result["skip"])
-        == ("semantic", False, None, None)
-        and free == (run["flags"]["target"] == "frames" and not result["constrained"])
-    ]
-    return max(fitting, key=lambda result: result["overall"]["total"], default=None)
-
-
-def systems(records: Sequence[Record]) -> dict[str, System]:
-    """Each system that has been evaluated."""
-    found = {}
-    for name, runs in group(records, "parser").items():
-        for free in False, True:
-            gen, test = ([result for run in runs if (result := score(run, split, free))] for split in ("gen", "test"))
-            if gen or test:
-                found[name + FREE * free] = System(runs, gen, test)
-    return found
-
-
-def percents(results: list[Result], name: str) -> list[float]:
-    return [tally["percent"] for result in results if (tally := result["categories"].get(name) or result.get(name))]
-
-
-def accuracy_tables(records: Sequence[Record]) -> list[Table]:
-    """For runs that are all on benchmarks, or all on other data."""
-    found, benchmark = systems(records), records[0]["data"]["benchmark"]
-    if not found:
-        return []
-    names = [name for name in paper.ACCURACY if name != "test"]
-    rows = [[system, *(str(values[i]) for values in paper.ACCURACY.values())] for i, system in enumerate(paper.SYSTEMS)]
-    rows, costs = rows if benchmark else [], []
-    for system, (runs, gen, test) in found.items():
-        figures = [*(percents(gen, name) for name in names), percents(test, "overall"), percents(gen, "overall")]
-        rows.append([system, *map(spread, figures)])
-        sizes = ["/".join(sorted({f"{result['overall']['total']:,}" for result in side})) for side in (gen, test)]
-        seeds = ", ".join(str(run["seed"]) for run in runs)
-        work = [spread([run["seconds"] / 60 for run in runs]), spread([run["examples_seen"] for run in runs], 0)]
-        costs.append([system, ", ".join(sorted({run["hardware"] for run in runs})), seeds, *work, *sizes])
-    note = "Semantic exact match in per cent: mean ± standard deviation over seeds. "
-    if benchmark:
-        note += "The first four rows are as the paper prints them; the rest were measured here. "
-    on_gen = [result for system in found.values() for result in system.gen]
-    on_test = [result for system in found.values() for result in system.test]
-    caveats = {result["caveat"] for result in on_gen or on_test}
-    note += " ".join(sorted(filter(None, caveats)))
-    header = ["", "subject PP", "CP", "PP", *(name.replace("_", " ") for name in names[3:]), "test", "all gen"]
-    cost_header = ["", "hardware", "seeds", "minutes", "examples", "gen rows", "test rows"]
-    categories = {name: None for result in on_gen for name in result["categories"]}
-    full = [
-        [name, *(spread(percents(system.gen, name)) for system in found.values())]
-        for name in [*categories, "structural", "lexical", "overall"]
-    ]
-    return [
-        Table("Table 4. Accuracy", header, rows, note),
-        Table("What each row cost", cost_header, costs, left=2),
-        Table("Accuracy on gen, by category", ["", *found], full),
-    ]
+    return getattr(accuracy, name)

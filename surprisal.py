@@ -1,15 +1,18 @@
-"""Surprisal under a run of train_mlm.py.
+"""Surprisal under a run of train_mlm.py, or under a BERT or a GPT-2 from the hub or a folder.
 
     python surprisal.py --run DIR --probes FILE     FILE's columns, plus surprisal_bits, as TSV
+    python surprisal.py --run distilbert/distilgpt2 --sentences FILE     a row for each word
+    python surprisal.py --run DIR --pairs FILE      `sentence_good` against `sentence_bad`, as in BLiMP
     python surprisal.py --run DIR --verdicts FILE   set it against a parser's correctness, from evaluate.py
 
 A probe file has a header, a `sentence` column with one [MASK] in each row, a `target` column, and any others.
 A target of several word pieces is scored from left to right: each piece given those before it, with those after it
-masked, summed. A sentence without final punctuation gets a full stop, as all training sentences have one.
+masked, summed. A probe without final punctuation gets a full stop, as all training sentences have one.
 """
 
 import math
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,15 +24,19 @@ from tokenizers import Tokenizer
 
 import data
 import devices
+import gpt2
 import probes
 import run_folder
+import sentences
 import stats
 import summary
 import t5_load
-from cli import Argv, Flags, UserError, command, notice, settings, write_json
+from cli import Argv, Flags, UserError, command, notice, read_json, settings, write_json
+from hub import fetch
 from model import Bert
-from probes import MASK, Probe
+from probes import MASK, Probe, one_mask
 from reader import Format, plain, read_table, tsv
+from sentences import LeftToRight, Words
 from training import pad
 
 
@@ -58,9 +65,7 @@ class Meter:
 
     def probe(self, sentence: str, target: str, shift: int = 0) -> Probe:
         """A user's, checked."""
-        sentence = re.sub(r"\[mask\]", MASK, sentence, flags=re.I)
-        if sentence.count(MASK) != 1:
-            raise UserError(f"the sentence needs one {MASK}, and has {sentence.count(MASK) or 'none'}")
+        sentence = one_mask(sentence)
         if not self.pieces(target) or {self.unknown, self.mask} & set(self.pieces(target)):
             raise UserError(f"the tokenizer cannot spell the target {target!r}" if target else "no target")
         before, after = sentence.split(MASK)
@@ -118,6 +123,25 @@ class Meter:
         words = data.words(text)
         return [Probe(" ".join([*words[:i], MASK, *words[i + 1 :]]), word, "", 0) for i, word in enumerate(words)]
 
+    def check(self, sentence: str) -> None:
+        self.queries(Probe(f"{MASK} {' '.join(data.words(sentence))}", "", "", 0))
+
+    def words(self, texts: Sequence[str]) -> list[Words]:
+        """Pseudo-surprisal: each word is masked, and the model sees all the others."""
+        each = list(map(self.sentence, texts))
+        bits = iter(self.word([probe for items in each for probe in items]))
+        return [[(probe.target, next(bits)) for probe in items] for items in each]
+
+
+def open_model(source: str, device: torch.device) -> Meter | LeftToRight:
+    if (Path(source) / "run.json").exists() or (Path(source).is_dir() and not (Path(source) / "config.json").exists()):
+        run_folder.finished(Path(source), "mlm")
+    if (kind := t5_load.type_of(read_json(fetch(source, "config.json")))) not in ("bert", "gpt2"):
+        raise UserError(f"{source} is a model of type {kind!r}; surprisal needs a BERT or a GPT-2")
+    if kind == "gpt2":
+        return LeftToRight(gpt2.load(source).to(device), t5_load.load_tokenizer(source))
+    return Meter(t5_load.load_bert(source).to(device), t5_load.load_tokenizer(source))
+
 
 def measure(meter: Meter, items: list[Probe], prepositions: list[str], unigram: dict[int, float]) -> dict[str, Any]:
     """Mean and interval of each cell, by structure and depth; and the paired tests, where there are pairs."""
@@ -146,17 +170,23 @@ class Request(Format):
     as_written: bool = False
 
 
-def score_probes(meter: Meter, record: run_folder.Record, args: Request) -> str:
+def warn_of_new_words(meter: Meter | LeftToRight, record: run_folder.Record, used: set[str]) -> None:
+    trained, unknown = set(record.get("vocabulary") or used), meter.unknown if isinstance(meter, Meter) else None
+    if new := sorted(word for word in used if word not in trained or unknown in meter.pieces(word)):
+        notice(f"warning: {len(new)} word(s) that training never had: {', '.join(new[:30])}{'...' * (len(new) > 30)}")
+
+
+def score_probes(meter: Meter | LeftToRight, record: run_folder.Record, args: Request) -> str:
     table = read_table(args.probes, Format.of(args), names=("sentence", "target"))
-    sentences, targets, shifts = (table.column([name]) for name in ("sentence", "target", "shift"))
+    texts, targets, shifts = (table.column([name]) for name in ("sentence", "target", "shift"))
     column = f"surprisal_{args.unit}"
-    if table.header is None or sentences is None or targets is None:
+    if table.header is None or texts is None or targets is None:
         raise UserError(f"{args.probes} needs a header with a `sentence` and a `target` column")
     if plain(column) in map(plain, table.header):
         raise UserError(f"{args.probes} already has a {column} column: rename it")
     items, stops = [], 0
     for line, cells in table.rows:
-        sentence, target = re.sub(r"\[mask\]", MASK, cells[sentences], flags=re.I), cells[targets]
+        sentence, target = re.sub(r"\[mask\]", MASK, cells[texts], flags=re.I), cells[targets]
         shift = "0" if shifts is None else cells[shifts] or "0"
         try:
             if not shift.isdecimal():
@@ -166,18 +196,16 @@ def score_probes(meter: Meter, record: run_folder.Record, args: Request) -> str:
             items.append(meter.probe(sentence, target, int(shift)))
         except UserError as error:
             raise UserError(f"{args.probes}:{line}: {error}") from error
-    if stops:
+    if stops and isinstance(meter, Meter):
         notice(f"{stops} sentence(s) got a final full stop; --as-written leaves them alone")
     used = {word.lower() for probe in items for word in data.words(probe.sentence.replace(MASK, probe.target))}
-    trained = set(record["vocabulary"] or used)
-    if new := sorted(word for word in used if word not in trained or meter.unknown in meter.pieces(word)):
-        notice(f"warning: {len(new)} word(s) that training never had: {', '.join(new[:30])}{'...' * (len(new) > 30)}")
+    warn_of_new_words(meter, record, used)
     scale = 1 if args.unit == "bits" else math.log(2)
     rows = ([*cells, f"{bits * scale:.4f}"] for (_, cells), bits in zip(table.rows, meter.word(items), strict=True))
     return tsv([[*table.header, column], *rows])
 
 
-def link(meter: Meter, path: Path, given: Format) -> dict[str, Any]:
+def link(meter: Meter | LeftToRight, path: Path, given: Format) -> dict[str, Any]:
     """Surprisal against correctness: at the target site where a row has one, and as the mean over its words."""
     table = read_table(path, given)
     places = [table.column([name]) for name in ("sentence", "gold", "category", "score")]
@@ -189,20 +217,20 @@ def link(meter: Meter, path: Path, given: Format) -> dict[str, Any]:
         if not sentence or MASK in sentence:
             raise UserError(f"{path}:{line}: the sentence is empty, or holds {MASK}")
         try:
+            meter.check(sentence)
             correct = float({"true": "1", "false": "0"}.get(score.lower(), score.replace(",", "."))) == 1
         except ValueError as error:
             raise UserError(f"{path}:{line}: the score {score!r} is not a number") from error
         site = next(iter(probes.from_row(data.Row(sentence, lf, category))), None)
-        items.append({"probes": meter.sentence(sentence), "at": site, "correct": correct})
+        items.append({"text": sentence, "at": site, "correct": correct})
         groups["category", category].append(items[-1])
         if site and site.structure in ("cp", "pp"):
             groups["depth", f"{site.structure} {site.depth:2}"].append(items[-1])
     sited = [item for item in items if item["at"]]
     for item, bits in zip(sited, meter.word([item["at"] for item in sited]), strict=True):
         item["site"] = bits
-    every = iter(meter.word([probe for item in items for probe in item["probes"]]))
-    for item in items:
-        item["sentence"] = sum(next(every) for _ in item["probes"]) / len(item["probes"])
+    for item, words in zip(items, meter.words([item["text"] for item in items]), strict=True):
+        item["sentence"] = sum(bits for _, bits in words) / len(words)
 
     result: dict[str, Any] = {"category": {}, "depth": {}, "correlations": {}}
     for (level, name), group in sorted(groups.items()):
@@ -218,21 +246,31 @@ def link(meter: Meter, path: Path, given: Format) -> dict[str, Any]:
 @command
 def main(argv: Argv = None) -> None:
     flags = Flags(__doc__)
-    flags.add_argument("--run", type=Path, required=True, metavar="DIR", help="a run folder of train_mlm.py")
+    flags.add_argument("--run", required=True, metavar="DIR_OR_HUB_NAME", help="a run of train_mlm.py, or a model")
     job = flags.add_mutually_exclusive_group(required=True)
     job.add_argument("--probes", type=Path, metavar="FILE", help="a table with `sentence` and `target` columns")
+    job.add_argument("--sentences", type=Path, metavar="FILE", help="one a line, or a table with a `sentence` column")
+    job.add_argument("--pairs", type=Path, metavar="FILE", help="a table with `sentence_good` and `sentence_bad`")
     job.add_argument("--verdicts", type=Path, metavar="FILE", help="such as a parser run's predictions-gen.tsv")
-    flags.add_argument("--unit", choices=("bits", "nats"), default="bits", help="for --probes (bits)")
+    flags.add_argument("--unit", choices=("bits", "nats"), default="bits", help="except for --verdicts (bits)")
     flags.add_argument("--as-written", action="store_true", help="add no full stop to any probe")
     flags.add_argument("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
     Format.add_flags(flags)
     args = flags.parse_args(argv)
-    record, folder = run_folder.finished(args.run, "mlm"), str(args.run)
-    meter = Meter(t5_load.load_bert(folder).to(devices.start(args.device)), t5_load.load_tokenizer(folder))
+    meter, folder, given = open_model(args.run, devices.start(args.device)), Path(args.run), Format.of(args)
+    record = run_folder.read(folder) if (folder / "run.json").exists() else {}
     if args.probes:
         return print(score_probes(meter, record, settings(Request, args)), end="")
+    if not args.verdicts:
+        score, used = sentences.word_by_word if args.sentences else sentences.minimal_pairs, set[str]()
+        sys.stdout.writelines(score(meter, args.sentences or args.pairs, given, args.unit, used))
+        if isinstance(meter, Meter):
+            notice("this model is masked, so these are pseudo-surprisals: each word given all the others")
+        return warn_of_new_words(meter, record, used)
     name = f"{args.verdicts.resolve().parent.name}-{args.verdicts.stem.removeprefix('predictions-')}"
-    write_json(args.run / f"link-{name}.json", result := link(meter, args.verdicts, Format.of(args)))
+    result = link(meter, args.verdicts, given)
+    if record:
+        write_json(folder / f"link-{name}.json", result)
     print("\n".join(table.text() for table in summary.link_tables(name, [result])), end="")
 
 

@@ -78,10 +78,10 @@ KNOWN = {
     "is_decoder": (False,),
     "add_cross_attention": (False,),
 }
-M = TypeVar("M", bound=Model)
+M = TypeVar("M", bound=torch.nn.Module)
 
 
-def hub_name(name: str, config: T5Config | BertConfig) -> str:
+def hub_name(name: str, config: object) -> str:
     if not isinstance(config, T5Config | BertConfig):  # the hub has no such model
         return name
     for pattern, replacement in BERT_RENAMES if isinstance(config, BertConfig) else T5_RENAMES:
@@ -90,10 +90,16 @@ def hub_name(name: str, config: T5Config | BertConfig) -> str:
     return name.replace(".wi.", ".wi_1.") if gated else name
 
 
+def type_of(raw: dict[str, Any]) -> str | None:
+    """Of a config.json. Some old ones do not say."""
+    by_field = {"d_model": "t5", "hidden_size": "bert", "n_embd": "gpt2"}
+    return raw.get("model_type") or next((name for field, name in by_field.items() if field in raw), None)
+
+
 def read_config(source: str, model_type: str) -> dict[str, Any]:
     """The fields of config.json that our config has, checked."""
     raw = read_json(fetch(source, "config.json"))
-    found = raw.get("model_type") or ("t5" if "d_model" in raw else "bert" if "hidden_size" in raw else None)
+    found = type_of(raw)
     if found != model_type:
         raise UserError(f"{source} is not a {model_type.upper()} model: its type is {found!r}")
     gated = raw.get("feed_forward_proj") == "gated-gelu"

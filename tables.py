@@ -5,9 +5,11 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from textwrap import wrap
 
 from cli import printable
 
+PAGE_WIDTH, PAGE_HEIGHT, LABEL_WIDTH, GAP = 84, 56, 26, 2  # in characters and lines of LaTeX's \scriptsize
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "±": r"$\pm$", "|": r"\textbar{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
@@ -25,6 +27,21 @@ def markdown_text(text: str) -> str:
 
 def latex_text(text: str) -> str:
     return "".join(_LATEX.get(c, c) for c in printable(text))
+
+
+def latex_cell(lines: list[str], side: str) -> str:
+    text = r" \\ ".join(map(latex_text, lines))
+    return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}" if len(lines) > 1 else text
+
+
+def chunks(sizes: list[int], room: int) -> list[list[int]]:
+    """Indices in runs that fit the room. Each run starts with the first again: the header, or the labels."""
+    runs = [[0]]
+    for i in range(1, len(sizes)):
+        if len(runs[-1]) > 1 and sum(sizes[j] for j in [*runs[-1], i]) > room:
+            runs.append([0])
+        runs[-1].append(i)
+    return runs
 
 
 @dataclass(frozen=True)
@@ -57,12 +74,23 @@ class Table:
         return f"## {markdown_text(self.title)}\n\n{body}\n{markdown_text(self.note)}".rstrip() + "\n"
 
     def latex(self) -> str:
-        header, *rows = (" & ".join(row) + r" \\" for row in self.cells(latex_text))
-        columns = "l" * self.left + "r" * (len(self.header) - self.left)
-        caption = latex_text(f"{self.title}. {self.note}".strip())
-        lines = [r"\begin{table}", r"\centering\small", rf"\begin{{tabular}}{{{columns}}}"]
-        lines += [r"\hline", header, r"\hline", *rows, r"\hline"]
-        return "\n".join([*lines, r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""])
+        """It needs no package. Long labels wrap, and what outgrows an article's page goes on in another table."""
+        cells = self.cells(printable)
+        widths = [max(map(len, [*re.split("[ _]", head), *column])) for head, *column in zip(*cells, strict=True)]
+        share = PAGE_WIDTH // self.left - GAP if self.left == len(widths) else LABEL_WIDTH
+        widths = [min(width, share if i < self.left else LABEL_WIDTH) or 1 for i, width in enumerate(widths)]
+        parts: list[str] = []
+        for columns in chunks([width + GAP for width in widths], PAGE_WIDTH):
+            lines = [[wrap(row[i], widths[i]) or [""] for i in columns] for row in cells]
+            for rows in chunks([max(map(len, row)) for row in lines], PAGE_HEIGHT - len(self.note) // PAGE_WIDTH):
+                sides = ["l" if i < self.left else "r" for i in columns]
+                header, *body = (" & ".join(map(latex_cell, lines[i], sides)) + r" \\" for i in rows)
+                caption = f"{self.title}, continued" if parts else f"{self.title}. {self.note}".strip()
+                start = [r"\begin{table}[!htbp]", r"\centering\scriptsize\setlength{\tabcolsep}{3pt}"]
+                start += [rf"\begin{{tabular}}{{{''.join(sides)}}}", r"\hline", header, r"\hline"]
+                end = [r"\hline", r"\end{tabular}", rf"\caption{{{latex_text(caption)}}}", r"\end{table}", ""]
+                parts.append("\n".join([*start, *body, *end]))
+        return "\n".join(parts)
 
     def html(self) -> str:
         def line(row: list[str], tag: str) -> str:

@@ -6,8 +6,8 @@ frames     no variables: one tag a word. A node's tag holds its edges, each as a
     The girl  on  a  bed                gave                                 Emma  a  cake
     -   *noun -   -  noun nmod.on:n-1   event agent:h-1 recipient:h+1 ...    noun  -  noun
 
-An offset counts nodes to the left or right: `e` events, `n` nouns, `h` heads (nouns that modify nothing). Everything
-here is read off the training pairs: there is no word list and no rule of English.
+An offset counts nodes to the left or right: `e` events, `n` nouns, `h` heads (nouns that modify nothing). The tags
+and lemmas are read off the training pairs, but this code knows the role `nmod`, and that markers precede their nouns.
 """
 
 import functools
@@ -23,7 +23,7 @@ from data import Row, words
 from logical_form import Conjunct, Graph, exact_match, graph, is_cogs_style, is_primitive, is_variable, parse, spell
 
 NO_NODE, WORD = "-", "<word>"
-SEARCH = 2000  # tag sequences tried, best first, for one that forms a whole graph
+SEARCH = 2000  # tag sequences tried, best first, for one that forms a whole graph; fewer past 100 words
 RULE = 0.99  # a constraint is used if this share of the training rows obeys it
 Affinity = Callable[[str, str], float]  # how well a word stands for a lemma
 
@@ -284,16 +284,16 @@ class Frames:
             sorted(((score, tag) for score, tag, ok in zip(row, self.tags, oks, strict=True) if ok), reverse=True)
             for row, oks in zip(scores, self.allowed(sentence), strict=True)
         ]
-        heap = [(0.0, 0, (0,) * len(ranked))]  # score given up, the first word that may still change, each word's rank
-        for _ in range(SEARCH if len(sentence) > 1 else 0):
+        heap = [(0.0, -1, (0,) * len(ranked))]  # score given up, the word to change, and each word's rank before that
+        for _ in range(min(SEARCH, 100 * SEARCH // len(sentence)) if len(sentence) > 1 else 0):
             if not heap:
                 break
-            cost, first, ranks = heapq.heappop(heap)
+            cost, changed, ranks = heapq.heappop(heap)
+            ranks = tuple(rank + (i == changed) for i, rank in enumerate(ranks))
             tags = [options[rank][1] for options, rank in zip(ranked, ranks, strict=True)]
             if whole(tags) and marked(sentence, tags, self.markers):
                 return tags
-            for i in range(first, len(ranked)):
+            for i in range(max(changed, 0), len(ranked)):
                 if ranks[i] + 1 < len(ranked[i]):
-                    step = ranked[i][ranks[i]][0] - ranked[i][ranks[i] + 1][0]
-                    heapq.heappush(heap, (cost + step, i, (*ranks[:i], ranks[i] + 1, *ranks[i + 1 :])))
+                    heapq.heappush(heap, (cost + (ranked[i][ranks[i]][0] - ranked[i][ranks[i] + 1][0]), i, ranks))
         return [options[0][1] for options in ranked]

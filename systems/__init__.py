@@ -20,17 +20,22 @@ class System(NamedTuple):
     file: str
     name: str  # in tables and in the names of folders
     about: str  # for the report
+    papers: bool = False  # whether the paper's Table 4 has it
+    constrained: bool = False  # whether it has constraints that --unconstrained lifts
 
 
+BIASED = "designed knowing what gen holds out"
 # By --arch, --head and --target. Without --target, the first line that fits is taken.
 SYSTEMS = {
-    ("t5", "decoder", "verbatim"): System("t5_text", "{} verbatim", "writes the output as the data has it"),
+    ("t5", "decoder", "verbatim"): System("t5_text", "{} verbatim", "writes each output as the data has it", True),
     ("t5", "decoder", "canonical"): System("t5_canonical", "{} canonical", "writes LFs with variables in order"),
-    ("t5", "decoder", "frames"): System("t5_frames", "{} frames", "writes tags designed knowing COGS's gaps"),
-    ("t5", "tagger", "frames"): System("t5_tagger", "{} tagger", "gives each word a tag designed knowing COGS's gaps"),
-    ("lstm", "decoder", "verbatim"): System("lstm", "LSTM", "Wu et al.'s baseline, from random weights"),
-    ("transformer", "decoder", "verbatim"): System("transformer", "Transformer", "Wu et al.'s, from random weights"),
-    ("grammar", "decoder", "verbatim"): System("induced", "grammar", "counted rules; designed knowing the gaps"),
+    ("t5", "decoder", "frames"): System("t5_frames", "{} frames", f"writes tags {BIASED}", constrained=True),
+    ("t5", "tagger", "frames"): System("t5_tagger", "{} tagger", f"gives words tags {BIASED}", constrained=True),
+    ("lstm", "decoder", "verbatim"): System("lstm", "LSTM", "Wu et al.'s baseline, from random weights", True),
+    ("transformer", "decoder", "verbatim"): System(
+        "transformer", "Transformer", "Wu et al.'s, from random weights", True
+    ),
+    ("grammar", "decoder", "verbatim"): System("induced", "grammar", f"counts rules, by a method {BIASED}"),
 }
 
 

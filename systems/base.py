@@ -80,10 +80,11 @@ class Parser(ABC):
     variables: str = "greedy"  # or "fresh" or "unshared": see fresh_variables.py
     step: int | None = None  # of a snapshot
 
-    CONSTRAINED = NAMES_VARIABLES = False  # whether `constrain` and `variables` mean anything to this system
+    NAMES_VARIABLES = False  # whether `variables` means anything to this system
 
     def __post_init__(self) -> None:
-        self.record, self.constrain = run_folder.finished(self.folder, "parser"), self.constrain and self.CONSTRAINED
+        self.record = run_folder.finished(self.folder, "parser")
+        self.constrain = self.constrain and Spec.of(self.record).system.constrained
         if self.variables != "greedy" and not self.NAMES_VARIABLES:
             raise UserError(f"{self.folder} does not choose its variables: only a model of verbatim LFs does")
         self.open()

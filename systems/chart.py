@@ -107,8 +107,8 @@ class Chart:
         self.function_words |= {word for form in self.forms for word in (form.before, form.after)}
         self.phrases, self.sentences = Prefix(), Prefix()
         starts = {rule: float(n) for rule, n in self.rules.items() if rule.category == START}
-        for rule, n in (starts if "swaps" in grammar.without else with_swaps(starts)).items():
-            self.compile(rule, None, None, math.log(n / self.sizes[START]))
+        for rule, times in (starts if "swaps" in grammar.without else with_swaps(starts)).items():
+            self.compile(rule, None, None, math.log(times / self.sizes[START]))
         slots = [slot for rule in self.rules for _, slot in rule.slots()]
         lacked, bound = {slot.lacks for slot in slots}, any(slot.binder and not slot.lacks for slot in slots)
         for rule in (rule for rule in self.rules if rule.category != START):
@@ -213,7 +213,7 @@ class Chart:
                 if score > -math.inf:
                     key = variant.symbol, word if word and word.roles else None
                     add(phrases, key, item.best + score, item.total + score, item, variant)
-                    phrases[key].roles = word and word.roles
+                    phrases[key].roles = word.roles if word else None
         return [(symbol, item) for (symbol, _), item in phrases.items()]
 
     def fault(self, words: list[str], found: list[dict[Symbol, list[tuple[int, Item]]]]) -> str:
@@ -270,6 +270,6 @@ def unpack(forest: Item, choices: dict[Item, Any]) -> tuple[Tree, list[tuple[Ite
             _, item, part = take(item)
             parts.insert(0, part)
         head = next((part.head for part in parts if part.head), Head(0, "", "", NO_FORM))
-        above[place] = Tree(variant.rule, head, variant.lacks, below := {})
-        queue += [(part, below, i) for i, part in zip(variant.kept, parts, strict=False) if part.ways]
+        above[place] = Tree(variant.rule, head, variant.lacks, {})
+        queue += [(part, above[place].below, i) for i, part in zip(variant.kept, parts, strict=False) if part.ways]
     return top[0], taken

@@ -239,7 +239,7 @@ class Reader:
         return Form(category, taken.get(-1, ""), taken.get(1, ""), shape(word), mark)
 
     def explain(self, seen: Rule, gaps: list[str], free: dict[int, str], start: int, end: int) -> tuple[Rule, int, int]:
-        """The known rule that, less these slots, is this clause. Of several, the one that takes most words around it."""
+        """The known rule that, less these slots, is this clause. Of several, the one that takes most words."""
         found = []
         for rule, count in self.rules[tuple(sorted([*gaps, *(slot.role for _, slot in seen.slots())]))].items():
             rest = tuple(part for part in rule.parts if isinstance(part, str) or part.role not in gaps)

@@ -62,8 +62,6 @@ class Trainer(t5_canonical.Trainer):
 
 
 class Parser(t5_canonical.Parser):
-    CONSTRAINED = True
-
     def open(self) -> None:
         super().open()
         try:

@@ -19,6 +19,7 @@ from model import T5, Bert, BertConfig, T5Config
 from reader import tsv
 
 ROOT = Path(__file__).parent.parent
+COGS_SETS = "cogs", "recogs_v1", "recogs_v2", "recogs_positional_index"
 torch.set_num_threads(1)  # the models here are too small to gain from more
 os.environ["OMP_NUM_THREADS"] = "1"
 

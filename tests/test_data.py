@@ -1,5 +1,6 @@
 """Lookup, downloads from a server on loopback, rows, samples and batches."""
 
+import gzip
 import random
 import threading
 from collections import Counter
@@ -8,11 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from conftest import real
 
+import benchmarks
 import data
 import grammar
 from cli import UserError
 from data import Row
-from reader import tsv
+from reader import Format, tsv
 
 FILES = {split: tsv(rows[:5]).encode() for split, rows in grammar.corpus().items()}
 
@@ -26,7 +28,7 @@ def server(tmp_path, monkeypatch):
         def do_GET(self):
             self.server.requests += 1
             fault = self.server.faults.pop() if self.server.faults else None
-            body = FILES[self.path.removeprefix("/cogs/").removesuffix(".tsv")]
+            body = self.server.files.get(self.path) or FILES[self.path.removeprefix("/cogs/").removesuffix(".tsv")]
             if fault == "silent":
                 return release.wait()
             self.send_response(404 if fault == "missing" else 200)
@@ -38,7 +40,7 @@ def server(tmp_path, monkeypatch):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.faults = 0, []
+        server.requests, server.faults, server.files = 0, [], {}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("NANOCOGS_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -137,3 +139,62 @@ def test_nonce_replaces_every_form_of_the_held_out_words():
     assert before - after == set(data.NONCE) - {"crawled"}  # which COGS never has
     assert after - before == {data.NONCE[word] for word in before - after}
     assert [word for word in after if word.lower().startswith(tuple(map(str.lower, data.NONCE)))] == ["bakery"]
+
+
+@pytest.mark.parametrize(
+    "name,sizes,paths",
+    [
+        ("scan_jump", {"train": 14670, "test": 7706}, "/add_prim_split/tasks_{}_addprim_jump.txt"),
+        ("scan_length", {"train": 16990, "test": 3920}, "/length_split/tasks_{}_length.txt"),
+        ("scan_simple", {"train": 16728, "test": 4182}, "/simple_split/tasks_{}_simple.txt"),
+        ("cogs_variable_free", {"train": 24155, "dev": 3000, "test": 3000, "gen": 21000}, "/variable_free/{}.tsv"),
+    ],
+)
+def test_sets_of_strings_download_as_published(request, name, sizes, paths):
+    local = real(name)
+    server = request.getfixturevalue("server")
+    server.files = {paths.format(split): local.content(split) for split in sizes}
+    dataset = data.find(name, name)
+    assert dataset.record()["official"] == list(sizes) and not data.has_lfs(dataset.rows("test"))
+    assert {split: len(dataset.rows(split)) for split in dataset.files} == sizes
+
+
+def test_slogs_gen_stays_locked(request, tmp_path, monkeypatch):
+    local = real("slog")
+    server = request.getfixturevalue("server")
+    server.files = {f"/cogs_LF/{split}.tsv": local.content(split) for split in ("train", "dev", "test")}
+    server.files[f"/{benchmarks.LOCKED}"] = local.files["gen"].read_bytes()
+    monkeypatch.setitem(data.CHECKSUMS, "slog", (local.checksum("train"), *data.CHECKSUMS["slog"][1:]))
+    rows = data.find("slog", "slog").rows("gen")
+    assert Counter(row.category for row in rows) == dict.fromkeys(benchmarks.SLOG_FIGURES, 1000)
+    assert not any(rows[0].sentence.encode() in path.read_bytes() for path in tmp_path.rglob("*.*"))
+
+
+def test_a_mirror_may_be_a_folder(server, tmp_path, monkeypatch):
+    (tmp_path / "mirror/cogs").mkdir(parents=True)
+    for split, content in FILES.items():
+        (tmp_path / f"mirror/cogs/{split}.tsv").write_bytes(content)
+    monkeypatch.setenv("NANOCOGS_URL", (tmp_path / "mirror").as_uri())
+    assert len(data.find("cogs", "cogs").rows("gen")) == 5
+
+
+def test_official_files_are_known_with_windows_line_ends(server, tmp_path):
+    for split, content in FILES.items():
+        (tmp_path / f"{split}.tsv").write_bytes(content.replace(b"\n", b"\r\n"))
+    record = data.find(str(tmp_path), "").record()
+    assert (record["benchmark"], record["official"]) == ("cogs", list(data.SPLITS))
+
+
+def test_a_named_encoding_reaches_the_files_of_a_folder(tmp_path):
+    (tmp_path / "test.tsv.gz").write_bytes(gzip.compress("Сова .\tсова ( 1 )\n".encode("cp1251")))
+    assert data.find(str(tmp_path), "", Format("cp1251")).rows("test") == [Row("Сова .", "сова ( 1 )", "all")]
+
+
+def test_without_a_dev_file_part_of_train_is_held_out(tmp_path, capsys):
+    (tmp_path / "train.tsv").write_text(tsv(grammar.corpus()["train"][-400:]))
+    dataset = data.find(str(tmp_path), "")
+    train, dev = data.train_and_dev(dataset)
+    assert "no dev file" in capsys.readouterr().err and (train, dev) == data.train_and_dev(dataset)
+    assert len(train) + len(dev) == 400 and 15 < len(dev) < 25 and not set(train) & set(dev)
+    with pytest.raises(UserError, match="no gen file; its splits are train"):
+        dataset.rows("gen")

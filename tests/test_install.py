@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from conftest import ROOT, args
@@ -24,12 +26,15 @@ def test_install(tmp_path, small_bert, small_data):
     source.mkdir()
     for path in [*ROOT.glob("*.py"), *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE"))]:
         shutil.copy(path, source)
+    shutil.copytree(ROOT / "systems", source / "systems")
     for step in "init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m test":
         run("git", *step.split(), cwd=source)
     run(sys.executable, "-m", "venv", bin_.parent)
     pip = bin_ / "python", "-m", "pip"
     run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-    run(*pip, "install", "--no-compile", "-c", ROOT / "requirements.txt", *tmp_path.glob("*.whl"), "evaluate")
+    # pip chooses every version, as it does for a user. Only torch, which can be gigabytes, is held unless asked.
+    torch = [] if os.environ.get("NANOCOGS_NEWEST_TORCH") else [f"torch=={version('torch').split('+')[0]}"]
+    run(*pip, "install", "--no-compile", *tmp_path.glob("*.whl"), *torch)
 
     home.mkdir()
     for name in "data", "model":
@@ -46,12 +51,13 @@ def test_install(tmp_path, small_bert, small_data):
     )
     assert "surprisal_bits" in nanocogs("surprisal --run runs/mlm --probes probes.tsv")
     assert "Table 4" in nanocogs("report")
+    nanocogs("train-seq2seq --arch grammar --out rules --data", small_data)
+    run(*pip, "install", "--no-compile", "evaluate")
+    code = "import evaluate, nanocogs; print(nanocogs.load('rules').parse('A fox fell.'), evaluate.load.__module__)"
+    assert re.fullmatch(r"fox \( 1 \) ; fall .* evaluate.loading\n", run(bin_ / "python", "-c", code, cwd=home))
     code = "from nanocogs.logical_form import exact_match; import sys"
     code += "; print(exact_match('a(1)', 'a(2)'), 'torch' in sys.modules)"
     assert run(bin_ / "python", "-c", code, cwd=home) == "True False\n"
-    assert (
-        run(bin_ / "python", "-c", "import evaluate; print(evaluate.load.__module__)", cwd=home) == "evaluate.loading\n"
-    )
 
     run(*pip, "uninstall", "--yes", "nanocogs")
     run(*pip, "install", f"git+{source.as_uri()}")

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 
 import pytest
-from conftest import outside_check, real
+from conftest import COGS_SETS, outside_check, real
 
 import data
 from logical_form import conjunct_f1, depth, difference, exact_match, parse, spell, well_formed, why
@@ -54,7 +54,7 @@ def test_the_reference_scorers_verdicts():
     assert verdicts.keys() == {(True, True), (False, False)} and verdicts.total() == 5000
 
 
-@pytest.mark.parametrize("name", data.CHECKSUMS)
+@pytest.mark.parametrize("name", [*COGS_SETS, "slog"])
 def test_every_gold_lf_matches_its_disguise(name):
     rng, dataset = random.Random(0), real(name)
     lfs = {row.lf: None for split in data.SPLITS for row in dataset.rows(split)}

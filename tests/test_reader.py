@@ -86,7 +86,7 @@ def test_stray_quotes_do_not_swallow_rows(tmp_path):
         (b'{"sentence": "a"}\n[1]\n', "file:2: not a JSON object"),
         (b'# run 3\n{"sentence": "a"}\n', "file:1: not a JSON object"),
         (gzip.compress(b"owl ( 1 )\n" * 99)[:-9], "damaged gzip"),
-        ("é\n".encode() + "é\n".encode("cp1252"), "file:2: .*--encoding"),
+        (b"owl ( 1 )\n\x81\x8d ( 2 )\n", "file:2: .*--encoding"),
         (b"sentence,prediction\nA .,agent ( 1 , 2 )\n", "file:2: 3 cells"),
         (b"ok\n" + b"x" * (reader.MAX_LINE + 1), "file:2: .*longer than"),
         (gzip.compress(b"x" * 2**22), "longer than"),

@@ -5,10 +5,12 @@ import shutil
 import sys
 from xml.etree import ElementTree
 
+import matplotlib
 import pytest
 from conftest import args
 
 import evaluate
+import figures
 import grammar
 import run_folder
 import summary
@@ -76,3 +78,35 @@ def test_nothing_to_report(tmp_path, fails):
     (tmp_path / "notes.tsv").write_text(tsv([("a", "b")]))
     assert "no finished runs" in fails(main, tmp_path)
     assert "does not exist" in fails(main, tmp_path / "nowhere")
+
+
+def test_findings_come_first_and_nothing_imperfect_shows_as_100(runs, tmp_path):
+    scores = runs / "tagger/scores-gen-limit10.json"
+    result = json.loads(scores.read_text())
+    scores.write_text(json.dumps(result | {"overall": result["overall"] | {"percent": 99.96}}))
+    with matplotlib.rc_context({"text.usetex": True}):
+        main(args(runs, "--out", tmp_path))
+    findings, rest = (tmp_path / "index.html").read_text().split("<table>", 1)
+    assert "gets 99.96% of 110 gen rows right" in findings and ">99.96<" in rest
+    assert "10 a gen category" in rest and "examples in " in rest and "designed knowing" in rest
+
+
+def test_published_figures_stand_only_beside_their_own_data(runs):
+    def published(benchmark):
+        record = run_folder.summary(runs / "tagger")
+        table = summary.accuracy_tables([record | {"data": record["data"] | {"benchmark": benchmark}}])[0]
+        return [row[0] for row in table.rows if row[1] == "as published"]
+
+    assert "paper T5-base" in published("recogs_v1") and "AM-Parser" in published("slog")
+    assert published("cogs") == ["Transformer", "LSTM"] and published("recogs_v2") == []
+
+
+def test_every_series_looks_different():
+    looks = figures.styles(f"run {i}{how}" for i in range(30) for how in ("", summary.FREE))
+    assert len({repr(style) for style in looks.values()}) == 60
+
+
+def test_latex_splits_a_table_that_outgrows_the_page():
+    rows = [[f"row {i}", *(f"{i}.{j:04}" for j in range(20))] for i in range(80)]
+    parts = Table("t", ["", *(f"column {j}" for j in range(20))], rows).latex().split(r"\end{table}")[:-1]
+    assert len(parts) == 6 and all(sum(f" {cell} " in part for part in parts) == 1 for row in rows for cell in row[1:])

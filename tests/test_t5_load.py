@@ -6,11 +6,16 @@ import shutil
 import socket
 import subprocess
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from conftest import script
+import torch
+import transformers
+from conftest import args, script
 
+import t5_load
+from cli import UserError
 from train_seq2seq import main
 
 
@@ -26,6 +31,7 @@ from train_seq2seq import main
         ("config.json", {"num_layers": 1}, "has no place in the model"),
         ("config.json", {"num_heads": "two"}, "num_heads = 'two'"),
         ("config.json", {"feed_forward_proj": "gated-silu"}, "gated-silu"),
+        ("config.json", {"dense_act_fn": "gelu"}, "dense_act_fn"),
     ],
 )
 def test_a_damaged_folder(small_t5, small_data, tmp_path, fails, name, content, message):
@@ -39,13 +45,19 @@ def test_a_damaged_folder(small_t5, small_data, tmp_path, fails, name, content, 
 
 @pytest.mark.parametrize(
     "fault,message",
-    [("offline", "HF_HUB_OFFLINE"), ("no network", "no network"), ("unknown", "no such folder or model")],
+    [
+        ("offline", "HF_HUB_OFFLINE"),
+        ("no network", "no network"),
+        ("RepoNotFound", "no such folder or model"),
+        ("GatedRepo", "it is gated"),
+        ("EntryNotFound", "no such file"),
+    ],
 )
 def test_a_hub_that_does_not_deliver(small_data, tmp_path, fault, message):
     class Missing(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            self.send_response(404)
-            self.send_header("X-Error-Code", "RepoNotFound")
+            self.send_response(401 if fault == "GatedRepo" else 404)
+            self.send_header("X-Error-Code", fault)
             self.end_headers()
 
         do_GET = do_HEAD
@@ -53,10 +65,68 @@ def test_a_hub_that_does_not_deliver(small_data, tmp_path, fault, message):
     with HTTPServer(("127.0.0.1", 0), Missing) as server, socket.socket() as deaf:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         deaf.bind(("127.0.0.1", 0))  # ours, and not listening
-        port = server.server_port if fault == "unknown" else deaf.getsockname()[1]
+        port = deaf.getsockname()[1] if fault == "no network" else server.server_port
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
         env |= {"no_proxy": "127.0.0.1", "HF_HUB_OFFLINE": str(int(fault == "offline"))}
         command = script("train_seq2seq", "--model", "someone/t5", "--data", small_data)
         done = subprocess.run(command, env=os.environ | env, cwd=tmp_path, capture_output=True, text=True)
         server.shutdown()
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and message in done.stderr
+
+
+def change_config(folder, **changes):
+    config = json.loads((folder / "config.json").read_text()) | changes
+    (folder / "config.json").write_text(json.dumps({key: value for key, value in config.items() if value is not None}))
+
+
+def their_bert(folder, **changes):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 12, "intermediate_size": 8}
+    model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=9, initializer_range=1, **sizes, **changes))
+    model.save_pretrained(folder, max_shard_size="20KB")
+    return model.eval()
+
+
+def test_shards_and_a_config_that_leaves_things_out(tmp_path):
+    theirs, ids = their_bert(tmp_path), torch.tensor([[2, 5, 6, 3]])
+    change_config(tmp_path, model_type=None, num_attention_heads=None)
+    ours = t5_load.load_bert(str(tmp_path))
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1
+    torch.testing.assert_close(ours.logits(ours.encode(ids)), theirs(ids).logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("change", [{"tie_word_embeddings": False}, {"is_decoder": True}, {"hidden_act": "relu"}])
+def test_a_bert_that_we_would_get_wrong_is_refused_by_name(tmp_path, change):
+    their_bert(tmp_path, **change)
+    with pytest.raises(UserError, match=next(iter(change))):
+        t5_load.load_bert(str(tmp_path))
+
+
+@pytest.mark.parametrize("words,lower,ids", [("Ada ada", None, [5]), ("x ada", None, [6]), ("Ada ada", True, [6])])
+def test_a_cased_bert_keeps_its_case_and_autotokenizer_agrees(tmp_path, words, lower, ids):
+    their_bert(tmp_path)
+    (tmp_path / "vocab.txt").write_text(f"[PAD] [UNK] [CLS] [SEP] [MASK] {words}".replace(" ", "\n"))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": lower}))
+    tokenizer = t5_load.load_tokenizer(str(tmp_path))
+    (saved := tmp_path / "saved").mkdir()
+    t5_load.save(saved, t5_load.load_bert(str(tmp_path)), tokenizer)
+    assert (
+        tokenizer.encode("Ada").ids
+        == [2, *ids, 3]
+        == transformers.AutoTokenizer.from_pretrained(saved)("Ada").input_ids
+    )
+
+
+@pytest.mark.parametrize("init", ["pretrained", "random"])
+def test_a_flan_run_gives_the_same_ids_and_logits_in_transformers(small_t5, small_data, tmp_path, init):
+    source, run = shutil.copytree(small_t5, tmp_path / "flan"), tmp_path / "run"
+    config = t5_load.T5Config(**t5_load.read_config(str(source), "t5"))
+    flan = replace(config, feed_forward_proj="gated-gelu", tie_word_embeddings=False, scale_decoder_outputs=False)
+    t5_load.save(source, t5_load.T5(flan), t5_load.load_tokenizer(str(source)))
+    change_config(source, scale_decoder_outputs=None)
+    main(args("--model", source, "--init", init, "--max-steps", 1, "--data", small_data, "--out", run))
+    ids = transformers.AutoTokenizer.from_pretrained(run)("Ada saw a fox .", return_tensors="pt").input_ids
+    assert ids[0].tolist() == t5_load.load_tokenizer(str(run)).encode("Ada saw a fox .").ids
+    ours, theirs = t5_load.load_t5(str(run)), transformers.T5ForConditionalGeneration.from_pretrained(run)
+    expected = theirs(input_ids=ids, decoder_input_ids=ids).logits
+    torch.testing.assert_close(ours.logits(ours.decode(ids, ours.read(ids))), expected, atol=1e-4, rtol=1e-4)

@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from conftest import real
+from conftest import COGS_SETS, real
 
 import data
 from data import Row, words
@@ -31,7 +31,7 @@ def test_tags():
     assert exact_match(LF, builtin_frames().decode(words(SENTENCE), TAGS))
 
 
-@pytest.mark.parametrize("name", ["builtin", *data.CHECKSUMS])
+@pytest.mark.parametrize("name", ["builtin", *COGS_SETS])
 def test_every_row_of_every_split_comes_back(name):
     dataset = data.find(name, name) if name == "builtin" else real(name)
     train = distinct(dataset.rows("train"))

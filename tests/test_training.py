@@ -15,6 +15,7 @@ from conftest import ROOT, args, script
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+import devices
 import evaluate
 import run_folder
 import t5_load
@@ -83,14 +84,37 @@ def test_only_the_position_tables_take_their_own_rate():
         assert (a - b).abs().max().item() == pytest.approx(rate, rel=0.01), name  # Adam's first step is the rate
 
 
-def test_the_bf16_path_on_cpu(monkeypatch):
-    examples, learner = random_examples(8), Learner(random_model(0.1))
+def test_the_bf16_path_on_cpu():
+    examples, learner = random_examples(8), Learner(random_model(0.1), precision="bf16")
     exact = training.mean_loss(learner.model, examples)
-    monkeypatch.setattr(training, "autocast", lambda _: torch.autocast("cpu", torch.bfloat16))
-    rounded = training.mean_loss(learner.model, examples)
+    rounded = training.mean_loss(learner.model, examples, precision="bf16")
     assert rounded != exact and rounded == pytest.approx(exact, rel=0.02)
     losses = [learner.update(examples, 3e-3).item() for _ in range(15)]
-    assert losses[-1] < 0.9 * losses[0] and learner.model.embedding.weight.dtype == torch.float32
+    assert losses[-1] < 0.9 * losses[0] and {p.dtype for p in learner.model.parameters()} == {torch.float32}
+
+
+def test_bf16_gives_nearly_the_gradient_of_fp32():
+    gradients = []
+    for precision in "fp32", "bf16":
+        Learner(model := random_model(), precision=precision).backward(random_examples(8))
+        gradients.append(torch.cat([p.grad.flatten() for p in model.parameters()]))
+    assert 0.99 < torch.cosine_similarity(*gradients, 0) < 1
+
+
+def test_auto_follows_the_hardware_and_a_resumed_run_keeps_its_precision(flags, tmp_path, monkeypatch, fails):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    flags = [*flags, "--max-steps", "3", "--save-every", "1", "--resume", "--device", "cpu", "--out", str(tmp_path)]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(devices, "cpu_info", lambda: "flags: avx2 avx512_bf16")
+        patch.setattr(training, "keep_best", interrupt)
+        main(flags)
+    monkeypatch.setattr(devices, "cpu_info", lambda: "flags: avx2")
+    assert devices.best_precision(torch.device("cpu")) == "fp32"
+    assert "--precision was bf16" in fails(main, *flags, "--precision", "fp32")
+    main(flags)
+    assert run_folder.read(tmp_path)["precision"] == "bf16"
 
 
 def test_kill_9_then_resume_ends_bit_for_bit_the_same(flags, tmp_path, fails):
@@ -214,6 +238,7 @@ def test_two_processes_do_as_one(flags, tmp_path, capsys):
     """600 rows in batches of 599 end each epoch with one example, which leaves a process with none."""
     one, two = tmp_path / "one", tmp_path / "two"
     flags = [*flags, "--batch-size", "599", "--dropout", "0", "--max-steps", "4", "--lr", "1e-3", "--device", "cpu"]
+    flags += ["--precision", "fp32"]
     main([*flags, "--out", str(one)])
     assert torchrun("train_seq2seq", *flags, "--out", two).stderr.count("saved ") == 1
     assert [row["loss"] for row in log(two)] == pytest.approx([row["loss"] for row in log(one)], rel=1e-5)
@@ -222,6 +247,7 @@ def test_two_processes_do_as_one(flags, tmp_path, capsys):
 
 
 def test_two_processes_agree_to_stop_early(flags, tmp_path):
+    flags += ["--precision", "fp32"]
     torchrun(
         "train_seq2seq", *flags, "--max-steps", 300, "--lr", 30, "--patience", 1, "--device", "cpu", "--out", tmp_path
     )

@@ -1,0 +1,115 @@
+"""The baselines, outputs that are not LFs, and fresh variables."""
+
+import json
+
+import pytest
+import torch
+from conftest import args, hub
+
+import data
+import evaluate
+import report
+import t5_load
+import train_mlm
+from codec import Codec
+from decode import greedy
+from model import EOS, PAD
+from reader import tsv
+from systems import fresh_variables, lstm, transformer
+from train_seq2seq import main
+
+ACTIONS = [
+    (f"{verb} {times}", " ".join([verb.upper()] * n))
+    for verb in ("hop", "spin")
+    for n, times in enumerate(("once", "twice", "thrice"), 1)
+]
+
+
+@pytest.fixture
+def actions(tmp_path):
+    (folder := tmp_path / "actions").mkdir()
+    for split in "train", "dev", "test":
+        (folder / f"{split}.tsv").write_text(tsv(ACTIONS))
+    return folder
+
+
+@pytest.mark.parametrize("module,build", [(lstm, lstm.LSTM), (transformer, transformer.Transformer)])
+def test_greedy_decoding_of_a_batch_is_that_of_each_row_without_a_state(module, build):
+    torch.manual_seed(0)
+    model, sources, limits = build(module.Config(30, width=32)).eval(), [[5, 6, 7, 1], [9, 1], [8, 8, 1]], [4, 9, 7]
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    for source, limit, written in zip(sources, limits, greedy(model, sources, limits), strict=True):
+        fed = torch.tensor([[PAD, *written[:-1]]])
+        logits = model.logits(model.step(fed, model.begin(torch.tensor([source]), limit)))
+        assert logits[0].argmax(-1).tolist() == written and (len(written) == limit or written[-1] == EOS)
+
+
+def test_the_lstm_layer_is_pytorchs():
+    torch.manual_seed(0)
+    ours, theirs, x = lstm.Layer(8), torch.nn.LSTM(8, 8, batch_first=True), torch.randn(2, 5, 8)
+    weights = ours.input.weight, ours.recurrent.weight, ours.input.bias, torch.zeros(32)
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), weights, strict=True)))
+    hs, end = ours(x, torch.zeros(2, 2, 8), torch.tensor([4, 4]))
+    expected, (h, c) = theirs(x)
+    torch.testing.assert_close((hs, end), (expected, torch.stack([h[0], c[0]], 1)))
+
+
+@pytest.mark.parametrize("system", ["lstm", "transformer"])
+def test_any_strings_train_and_are_scored_by_string_match(actions, tmp_path, capsys, fails, system):
+    flags = f"--arch {system} --allow-overlap --lr 1e-3 --epochs 120 --dropout 0 --snapshots"
+    main(args(*flags.split(), "--data", actions, "--out", run := tmp_path / "run"))
+    evaluate.main(args("--run", run, "--split", "test", "--json"))
+    result = json.loads(capsys.readouterr().out)
+    assert (result["metric"], result["overall"]["correct"]) == ("string", 6)
+    evaluate.main(args("--run", run, "--sentence", "spin twice"))
+    assert capsys.readouterr().out == "SPIN SPIN\n"
+    assert "its splits are train, dev, test" in fails(evaluate.main, "--run", run)
+    assert "kept these: [20, 40, 60, 80, 100]" in fails(evaluate.main, "--run", run, "--step", 7)
+    evaluate.main(args("--run", run, "--split", "test", "--step", 20))
+    report.main(args(run, "--out", tmp_path / "report"))
+    assert (
+        "String match" in capsys.readouterr().out and (tmp_path / "report/accuracy-over-training-actions.svg").exists()
+    )
+
+
+@pytest.mark.parametrize("system", ["--target canonical", "--target frames", "--head tagger", "--arch grammar"])
+def test_systems_that_need_lfs_refuse_other_strings(actions, fails, system):
+    assert "needs logical forms" in fails(main, *system.split(), "--data", actions, "--allow-overlap")
+
+
+def test_flags_that_do_not_fit_a_system(fails, tagger_run):
+    assert "--size is for T5" in fails(main, "--arch", "lstm", "--size", "base")
+    assert "has no --head tagger" in fails(main, "--arch", "grammar", "--head", "tagger")
+    assert "does not choose its variables" in fails(evaluate.main, "--run", tagger_run, "--fresh-variables")
+    assert "--arch grammar" in fails(evaluate.main, "--run", tagger_run, "--sentence", "Ada sang", "--readings")
+
+
+def test_a_language_model_trains_on_bare_sentences(small_bert, tmp_path, capsys):
+    rows = data.find("builtin", "").rows("train")[-200:]
+    (path := tmp_path / "text.txt").write_text("".join(f"{row.sentence}\n" for row in rows))
+    train_mlm.main(args("--recipe", "paper", "--model", small_bert, "--data", path, "--out", tmp_path / "run"))
+    assert "held-out loss" in capsys.readouterr().out
+
+
+def test_the_numbers_that_share_a_piece_are_found_from_the_tokenizer():
+    codec = Codec(t5_load.load_tokenizer(hub("google-t5/t5-small")))
+    numbers = fresh_variables.Numbers.of([data.Row("", f"owl ( {n} , {n} )", "") for n in range(60)], codec)
+    assert len(numbers.whole) == 56 and numbers.shared == [codec.word("0")[0]] == [codec.word("59")[0]]
+
+
+@pytest.mark.parametrize(
+    "shares,fresh,control",
+    [
+        ([0.3, 0.2, 0.15, 0.35], 2, 1),  # the shared piece is likeliest, and counts for the unused numbers
+        ([0.48, 0.16, 0.16, 0.2], 2, 1),  # the unused numbers together beat the used one
+        ([0.7, 0.1, 0.1, 0.1], 1, 1),  # a model that means the used number gets it
+    ],
+)
+def test_unused_numbers_compete_as_one(shares, fresh, control):
+    """Token 0 is a bracket, 1 to 3 are numbers, and 4 is a shared piece. Number 1 has been used."""
+    numbers, bracket, one = fresh_variables.Numbers({0}, [1, 2, 3], [4]), [1, 0, 0, 0, 0], [0, 1, 0, 0, 0]
+    for pool, expected in (True, fresh), (False, control):
+        choose = fresh_variables.chooser(numbers, torch.arange(5), lambda x, _: x.log(), 1, pool)
+        written = [choose(torch.tensor([step]), [0])[0] for step in (bracket, one, bracket, [0, *shares])]
+        assert written == [0, 1, 0, expected]
