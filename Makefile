@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
+# Without a network, the demo goes on with the builtin corpus, as its other commands do.
+SLOG = $$($(BIN)/python -c 'import data; print(data.find(None, "slog").name)')
 
 .PHONY: demo test lint
 
@@ -10,6 +12,8 @@ demo: .venv/demo
 	$(BIN)/python train_seq2seq.py --head tagger --minutes 4 --out $(DEMO)/tagger --resume
 	$(BIN)/python evaluate.py --run $(DEMO)/tagger --split test --limit 500
 	$(BIN)/python evaluate.py --run $(DEMO)/tagger --split gen --limit 100
+	$(BIN)/python train_seq2seq.py --arch grammar --data $(SLOG) --out $(DEMO)/grammar --resume
+	$(BIN)/python evaluate.py --run $(DEMO)/grammar --split gen
 	$(BIN)/python report.py $(DEMO)
 
 test: .venv/dev

@@ -97,10 +97,10 @@ def about(run: Record, name: str) -> str:
     return "; ".join(filter(None, [*parts, WAYS[way_of(name)] or constraints]))
 
 
-def labels(name: str, system: System) -> list[str]:
+def remark(name: str, system: System) -> str:
     """What a row is, how many rows it was scored on, and what it cost."""
     runs, sizes = system.runs, sorted({t["total"] for result in system.gen for t in result["categories"].values()})
-    scored = [f"{' to '.join(f'{n:,}' for n in sorted({sizes[0], sizes[-1]}))} a gen category"] if sizes else []
+    scored = [f"{' to '.join(f'{n:,}' for n in sorted({sizes[0], sizes[-1]}))} rows a gen category"] if sizes else []
     scored += [f"{min(result['overall']['total'] for result in system.test):,} of test"] if system.test else []
     examples, threads = mean(run["examples_seen"] for run in runs), runs[0].get("threads", 0)
     share = f" ({examples / paper.EXAMPLES:.0%} of the paper's)" if is_the_papers(runs[0]) else ""
@@ -108,16 +108,18 @@ def labels(name: str, system: System) -> list[str]:
     where = "" if runs[0].get("device") == "cuda" else f"{threads} thread{'s' * (threads != 1)} of "
     cost = f"{examples:,.0f} examples{share} in {spent(runs)} on {where}{', '.join(sorted(hardware))}"
     seeds = f"; seed{'s' * (len(runs) > 1)} {', '.join(str(run['seed']) for run in runs)}"
-    return [name, about(runs[0], name), ", ".join(scored), cost + seeds]
+    what = about(runs[0], name)
+    return f"{what[0].upper()}{what[1:]}. Trained on {cost}{seeds}. Scored on {' and '.join(scored)}."
 
 
 def caveats(found: dict[str, System]) -> str:
     """Each once: after the names of its systems, unless it is of the data."""
-    said = defaultdict(set)
+    said: dict[str, set[str]] = defaultdict(set)
     for name, (_, gen, test) in found.items():
         for result in gen or test:
             for sentence in filter(None, re.split(r"(?<=\.) ", result["caveat"])):
                 said[sentence].add(name)
+    said = {s: names for s, names in said.items() if not any(other.startswith(f"{s[:-1]}, ") for other in said)}
     of_data = re.compile("check sums|not the benchmark")
     return " ".join(s if of_data.search(s) else f"{', '.join(sorted(names))}: {s}" for s, names in said.items())
 
@@ -135,14 +137,14 @@ def tables_of(records: Sequence[Record], found: dict[str, System]) -> list[Table
     columns = [*(paper.ACCURACY if like_cogs else ["test"]), "overall"]
     others = benchmarks.PUBLISHED.get(records[0]["data"]["benchmark"]) or benchmarks.Published("", (), {})
     rows = [
-        [name, "as published", "", "", *(str(others.percent[c][i]) if c in others.percent else "" for c in columns)]
+        [name, *(str(others.percent[c][i]) if c in others.percent else "" for c in columns)]
         for i, name in enumerate(others.systems)
     ]
     for name, system in found.items():
         figures = [percents(system.test, "overall") if c == "test" else percents(system.gen, c) for c in columns]
-        rows.append([*labels(name, system), *map(spread, figures)])
+        rows.append([name, *map(spread, figures)])
     short = dict(zip([*paper.STRUCTURAL, "overall"], ("subject PP", "CP", "PP", "all gen"), strict=True))
-    header = ["", "what it is", "rows scored", "training", *(short.get(c, c.replace("_", " ")) for c in columns)]
+    header = ["", *(short.get(c, c.replace("_", " ")) for c in columns)]
     metric = METRICS[next(result for s in found.values() for result in s.gen + s.test)["metric"]]
     note = f"{metric} in per cent; with several seeds, mean ± standard deviation. "
     note += f"Published figures are from {others.source}. " if others.source else ""
@@ -155,7 +157,8 @@ def tables_of(records: Sequence[Record], found: dict[str, System]) -> list[Table
         for name in [*categories, *(("structural", "lexical") if like_cogs else ()), "overall"]
     ]
     by_category = Table(f"Accuracy on {data} gen, by category", ["", *beside, *found], full, note)
-    return [Table(title, header, rows, note + caveats(found), left=4), *([by_category] if categories else [])]
+    remarks = *["As published."] * len(others.systems), *map(remark, found, found.values())
+    return [Table(title, header, rows, note + caveats(found), remarks=remarks), *([by_category] if categories else [])]
 
 
 def other_evaluations(records: Sequence[Record]) -> list[Table]:

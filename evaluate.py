@@ -41,6 +41,8 @@ from scoring import Result, Verdict
 from systems.base import Parser
 from training_run import PRECISIONS
 
+OLD_GEN = "COGS's gen.tsv from before September 2022, in which 51 subject-PP golds are wrong"
+
 
 @dataclass(frozen=True)
 class Request(Format):
@@ -124,8 +126,7 @@ def select(rows: list[Row], args: Request) -> list[Row]:
 
 
 def known_faults(content: bytes) -> str:
-    old = benchmarks.OLD_COGS_GEN in data.blob_ids(content)
-    return " This is COGS's gen.tsv from before September 2022, in which 51 subject-PP golds are wrong." if old else ""
+    return f" This is {OLD_GEN}." if benchmarks.OLD_COGS_GEN in data.blob_ids(content) else ""
 
 
 def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
@@ -151,6 +152,8 @@ def score_file(args: Request) -> tuple[list[Verdict], Result]:
     if "gold" in file.columns and not (args.gold or args.data):
         notice("scoring against the file's own gold; --data or --gold would use another")
         pairs, about = predictions.with_own_gold(file), describe_file(path)
+        if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row, _ in pairs):
+            about["caveat"] += f" The file's gold may be from {OLD_GEN}; --data cogs has the corrected file."
     else:
         if args.gold:
             gold, about = data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)

@@ -20,6 +20,15 @@ INTRODUCTION = (
     "than two deep; and PPs nested more than two deep. Their other categories put a known word in a new role. SLOG "
     "adds relative clauses (RCs) and questions (Q). Surprisal is how unexpected a model finds a word, in bits."
 )
+FIRST = (
+    "Experiment 1 measures how surprised a small language model is by structures that it never saw. The paper finds "
+    "a prepositional phrase (PP) more surprising on a subject than on an object, and surprisal rising with the depth "
+    "of nested clauses (CPs) and PPs."
+)
+SECOND = (
+    "Experiment 2 trains a parser to turn sentences into logical forms. It is scored on test, which is like its "
+    "training set, and on gen, which combines the same parts in new ways."
+)
 
 
 def surprisal(records: Sequence[Record]) -> list[str]:
@@ -84,12 +93,7 @@ def best(records: Sequence[Record]) -> list[str]:
     return [said]
 
 
-def sentences(records: Sequence[Record]) -> list[str]:
-    parsers, models = ([record for record in records if record["kind"] == kind] for kind in ("parser", "mlm"))
-    found = [said for runs in summary.by_data(models) for said in surprisal(runs)]
-    if any(record["data"]["benchmark"] == paper.SURPRISAL_DATA for record in models):
-        gap = paper.SURPRISAL["subject_pp", 1] - paper.SURPRISAL["object_pp", 1]
-        found.insert(
-            0, f"The paper reports that a subject PP costs {gap:.1f} more, and that surprisal rises with depth."
-        )
-    return found + of_the_paper(parsers) + [said for runs in summary.by_data(parsers) for said in best(runs)]
+def sentences(models: Sequence[Record], parsers: Sequence[Record]) -> list[str]:
+    first = [said for runs in summary.by_data(models) for said in surprisal(runs)]
+    second = of_the_paper(parsers) + [said for runs in summary.by_data(parsers) for said in best(runs)]
+    return [*([FIRST, *first] if first else []), *([SECOND, *second] if second else [])]

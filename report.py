@@ -25,11 +25,12 @@ from tables import Table
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem; color: #1c2126 }
-h2 { margin-top: 3rem; border-bottom: 2px solid } h3 { margin: 2rem 0 .4rem } nav a { margin-right: 1.2rem }
-table { border-collapse: collapse; font-size: 14px } tr:nth-child(even) { background: #f3f5f7 }
+h2 { margin-top: 3rem; border-bottom: 2px solid } h3 { margin: 2rem 0 .4rem }
+nav a { margin-right: 1.2rem; white-space: nowrap }
+table { border-collapse: collapse; font-size: 14px } tbody:nth-child(even) { background: #f3f5f7 }
 th, td { padding: .2rem .7rem; text-align: left; vertical-align: top } th { border-bottom: 1px solid }
-.n { text-align: right; font-variant-numeric: tabular-nums } td.n { white-space: nowrap } td:not(.n) { min-width: 8em }
-.wide { overflow-x: auto }
+.n { text-align: right; font-variant-numeric: tabular-nums } td.n { white-space: nowrap }
+td.note { padding: 0 .7rem .4rem 2rem } .wide { overflow-x: auto }
 p:not(.note) { max-width: 52rem } .note { color: #566; font-size: 13px; margin: .3rem 0 }
 img { max-width: 100%; margin-top: 1rem }
 """
@@ -120,7 +121,8 @@ def sections(records: list[Record], plot: bool) -> dict[str, list[Part]]:
     if plot:
         import figures
     parsers, models = ([record for record in records if record["kind"] == kind] for kind in ("parser", "mlm"))
-    parts: dict[str, list[Part]] = defaultdict(list, {"Findings": [*findings.sentences(records)]})
+    models.sort(key=lambda record: record["flags"]["recipe"] != "paper")
+    parts: dict[str, list[Part]] = defaultdict(list, {"Findings": [*findings.sentences(models, parsers)]})
     parts["What this is"].append(findings.INTRODUCTION)
     for runs in summary.by_data(models):
         parts[PAPERS] += [table for table in summary.surprisal_tables(runs) if table.title.startswith("Table")]
@@ -201,10 +203,7 @@ def main(argv: Argv = None) -> None:
         with atomic(args.out / f"{name}.svg") as scratch:
             scratch.write_bytes(svg)
     write_text(args.out / "index.html", page(parts))
-    for table in tables:  # on a terminal, without the long labels
-        if table.title.startswith("Table 1") or "what it is" in table.header:
-            header, *rows = ([row[0], *row[table.left :]] for row in [table.header, *table.rows])
-            print(Table(table.title, header, rows, table.note).text())
+    print("\n".join(table.text() for table in tables if table.remarks or table.title.startswith("Table 1")), end="")
     notice(f"wrote {args.out / 'index.html'}, with tables.md and tables.tex beside it")
 
 

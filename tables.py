@@ -5,11 +5,12 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 from textwrap import wrap
 
 from cli import printable
 
-PAGE_WIDTH, PAGE_HEIGHT, LABEL_WIDTH, GAP = 84, 56, 26, 2  # in characters and lines of LaTeX's \scriptsize
+PAGE_WIDTH, PAGE_HEIGHT, LABEL_WIDTH, GAP = 84, 56, 22, 2  # in characters and lines of LaTeX's \scriptsize
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "±": r"$\pm$", "|": r"\textbar{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
@@ -51,6 +52,7 @@ class Table:
     rows: list[list[str]]
     note: str = ""
     left: int = 1  # so many columns are labels; the rest are figures, and align right
+    remarks: tuple[str, ...] = ()  # what each row is, for all formats but plain text
 
     def cells(self, escape: Callable[[str], str]) -> list[list[str]]:
         return [
@@ -70,6 +72,9 @@ class Table:
     def markdown(self) -> str:
         header, *rows = self.cells(markdown_text)
         rule = ["---" if i < self.left else "---:" for i in range(len(header))]
+        remarks = ["what it is", "---", *map(markdown_text, self.remarks)] if self.remarks else []
+        for row, remark in zip([header, rule, *rows], remarks, strict=False):
+            row.append(remark)
         body = "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
         return f"## {markdown_text(self.title)}\n\n{body}\n{markdown_text(self.note)}".rstrip() + "\n"
 
@@ -77,8 +82,8 @@ class Table:
         """It needs no package. Long labels wrap, and what outgrows an article's page goes on in another table."""
         cells = self.cells(printable)
         widths = [max(map(len, [*re.split("[ _]", head), *column])) for head, *column in zip(*cells, strict=True)]
-        share = PAGE_WIDTH // self.left - GAP if self.left == len(widths) else LABEL_WIDTH
-        widths = [min(width, share if i < self.left else LABEL_WIDTH) or 1 for i, width in enumerate(widths)]
+        share = (PAGE_WIDTH - LABEL_WIDTH - GAP) // max(1, self.left - 1) - GAP  # for a table that is all text
+        widths = [min(n, share if i and self.left == len(widths) else LABEL_WIDTH) or 1 for i, n in enumerate(widths)]
         parts: list[str] = []
         for columns in chunks([width + GAP for width in widths], PAGE_WIDTH):
             lines = [[wrap(row[i], widths[i]) or [""] for i in columns] for row in cells]
@@ -90,6 +95,8 @@ class Table:
                 start += [rf"\begin{{tabular}}{{{''.join(sides)}}}", r"\hline", header, r"\hline"]
                 end = [r"\hline", r"\end{tabular}", rf"\caption{{{latex_text(caption)}}}", r"\end{table}", ""]
                 parts.append("\n".join([*start, *body, *end]))
+        if explained := [[row[0], remark] for row, remark in zip(self.rows, self.remarks, strict=False)]:
+            parts.append(Table(f"{self.title}: its rows", ["", "what it is"], explained, left=2).latex())
         return "\n".join(parts)
 
     def html(self) -> str:
@@ -97,6 +104,10 @@ class Table:
             return "".join(f"<{tag}{' class=n' * (i >= self.left)}>{cell}</{tag}>" for i, cell in enumerate(row))
 
         header, *rows = self.cells(lambda text: html.escape(printable(text)))
-        body = "".join(f"<tr>{line(row, 'td')}</tr>\n" for row in rows)
+        remarks = [
+            f"<tr><td class=note colspan={len(header)}>{html.escape(printable(r))}</td></tr>" for r in self.remarks
+        ]
+        lines = zip_longest(rows, remarks, fillvalue="")
+        body = "".join(f"<tbody><tr>{line(list(row), 'td')}</tr>{remark}</tbody>\n" for row, remark in lines)
         table = f"<div class=wide><table>\n<tr>{line(header, 'th')}</tr>\n{body}</table></div>"
         return f"<h3>{html.escape(self.title)}</h3>\n{table}\n<p class=note>{html.escape(self.note)}</p>\n"

@@ -88,14 +88,14 @@ def test_findings_come_first_and_nothing_imperfect_shows_as_100(runs, tmp_path):
         main(args(runs, "--out", tmp_path))
     findings, rest = (tmp_path / "index.html").read_text().split("<table>", 1)
     assert "gets 99.96% of 110 gen rows right" in findings and ">99.96<" in rest
-    assert "10 a gen category" in rest and "examples in " in rest and "designed knowing" in rest
+    assert "10 rows a gen category" in rest and "examples in " in rest and "designed knowing" in rest
 
 
 def test_published_figures_stand_only_beside_their_own_data(runs):
     def published(benchmark):
         record = run_folder.summary(runs / "tagger")
         table = summary.accuracy_tables([record | {"data": record["data"] | {"benchmark": benchmark}}])[0]
-        return [row[0] for row in table.rows if row[1] == "as published"]
+        return [row[0] for row, remark in zip(table.rows, table.remarks, strict=True) if remark == "As published."]
 
     assert "paper T5-base" in published("recogs_v1") and "AM-Parser" in published("slog")
     assert published("cogs") == ["Transformer", "LSTM"] and published("recogs_v2") == []
