@@ -51,8 +51,7 @@ def has_variables(output: str) -> bool:
 @functools.lru_cache(maxsize=4)  # scoring one row asks for the same two many times
 def parse(lf: str) -> list[Conjunct] | None:
     """The conjuncts, or None for a primitive or for anything ill-formed."""
-    text = squeeze(lf)
-    if text.startswith("LAMBDA") or not _WHOLE.fullmatch(text):
+    if (text := squeeze(lf)).startswith("LAMBDA") or not _WHOLE.fullmatch(text):
         return None
     return [(predicate, tuple(arguments.split(","))) for predicate, arguments in _PARTS.findall(text)]
 
@@ -71,8 +70,7 @@ Fact = tuple[object, tuple[int, ...]]  # a label that holds all but the variable
 def exact_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
     if (a := parse(gold)) is None:
         return bool(gold.strip()) and string_match(gold, prediction, ignore_case)
-    if (b := parse(prediction)) is None:
-        return False
+    b = parse(prediction) or []
     return _same(_lower(a), _lower(b)) if ignore_case else _same(a, b)
 
 
@@ -145,8 +143,7 @@ def _isomorphic(a: list[Fact], b: list[Fact], budget: list[int]) -> bool:
         waiting[frozenset(Counter(label for label, _ in other).items())].append(other)
     for part in parts:  # matching is transitive, so the first partner that fits will do
         candidates = waiting[frozenset(Counter(label for label, _ in part).items())]
-        found = next((i for i, other in enumerate(candidates) if _isomorphic(part, other, budget)), None)
-        if found is None:
+        if (found := next((i for i, b in enumerate(candidates) if _isomorphic(part, b, budget)), None)) is None:
             return False
         del candidates[found]
     return True
@@ -368,8 +365,6 @@ def _align(a: list[Conjunct], b: list[Conjunct]) -> dict[str, str]:
 
 def conjunct_f1(gold: str, prediction: str, ignore_case: bool = False) -> float:
     """Partial credit: 1 for a match, 0 for an ill-formed prediction, else F1 over the conjuncts."""
-    a, b = parse(gold), parse(prediction)
-    if a is None or b is None:
+    if (a := parse(gold)) is None or (b := parse(prediction)) is None:
         return float(exact_match(gold, prediction, ignore_case))
-    missing, _ = difference(gold, prediction, ignore_case)
-    return 2 * (len(a) - len(missing)) / (len(a) + len(b))
+    return 2 * (len(a) - len(difference(gold, prediction, ignore_case)[0])) / (len(a) + len(b))

@@ -10,17 +10,8 @@ from logical_form import Conjunct, spell
 NOUN, CLAUSE, START = "N", "S", "start"
 STARRED, PLAIN, IMPLIED, CONSTANT = "starred", "plain", "implied", "constant"  # how an LF writes a node
 ITSELF = "itself"
-ASSUMPTIONS = {  # each can be switched off, to measure what it is worth
-    "one noun": "A noun phrase that was seen in one role may stand in any.",
-    "any rule": "A word may head any rule of its category, and not only those that it was seen in.",
-    "any gap": "Any noun slot of a clause may be the gap.",
-    "long gaps": "A gap passes up through any number of clauses.",
-    "usual roles": "Of two readings, that is likelier which gives nouns the roles that they were seen in.",
-    "noun words": "A function word that is always beside a noun, under three roles, is part of the noun.",
-    "swaps": "Words that alone tell two start rules apart may stand for each other.",
-    "lemmas": "A lemma is a word, even if only its other forms were seen.",
-    "fillers": "A function word that is seen on both sides of most others means nothing.",
-}
+# Each can be switched off, to measure what it is worth. docs/grammar.md spells them out, in this order.
+ASSUMPTIONS = "noun words", "one noun", "any rule", "lemmas", "any gap", "long gaps", "swaps", "usual roles", "fillers"
 
 
 class Slot(NamedTuple):
