@@ -18,7 +18,7 @@ Groups = dict[str, list[Record]]
 RECIPES = {
     "paper": "the paper's 3 epochs from random weights",
     "converged": "from random weights until it levels off",
-    "pretrained": "as published, with no training here",
+    "pretrained": "the hub's, with no training here",
     "shifted": "from random weights, with sentences at random positions",
 }
 

@@ -82,8 +82,10 @@ class Table:
         """It needs no package. Long labels wrap, and what outgrows an article's page goes on in another table."""
         cells = self.cells(printable)
         widths = [max(map(len, [*re.split("[ _]", head), *column])) for head, *column in zip(*cells, strict=True)]
-        share = (PAGE_WIDTH - LABEL_WIDTH - GAP) // max(1, self.left - 1) - GAP  # for a table that is all text
-        widths = [min(n, share if i and self.left == len(widths) else LABEL_WIDTH) or 1 for i, n in enumerate(widths)]
+        word = max(len(word) for row in cells for word in row[0].split(" "))
+        first = min(widths[0], max(LABEL_WIDTH, min(word, LABEL_WIDTH * 3 // 2)))
+        others = (PAGE_WIDTH - first - GAP) // max(1, self.left - 1) - GAP if self.left == len(widths) else LABEL_WIDTH
+        widths = [max(1, min(width, others) if i else first) for i, width in enumerate(widths)]
         parts: list[str] = []
         for columns in chunks([width + GAP for width in widths], PAGE_WIDTH):
             lines = [[wrap(row[i], widths[i]) or [""] for i in columns] for row in cells]

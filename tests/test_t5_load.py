@@ -82,7 +82,9 @@ def change_config(folder, **changes):
 def their_bert(folder, **changes):
     torch.manual_seed(0)
     sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 12, "intermediate_size": 8}
-    model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=9, initializer_range=1, **sizes, **changes))
+    model = transformers.BertForMaskedLM(
+        transformers.BertConfig(vocab_size=9, initializer_range=1.0, **sizes, **changes)
+    )
     model.save_pretrained(folder, max_shard_size="20KB")
     return model.eval()
 
