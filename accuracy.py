@@ -11,7 +11,7 @@ import paper
 from run_folder import Record
 from scoring import METRICS, Result
 from summary import by_data, data_name, group, spent, spread, system_name
-from systems import Spec
+from systems import OUTSIDE, Spec
 from tables import Table, percent
 
 FREE, FRESH, UNSHARED = ", unconstrained", ", fresh variables", ", no shared piece"
@@ -33,7 +33,7 @@ def is_the_papers(record: Record) -> bool:
     """One of Table 4's models, on its data."""
     spec = Spec.of(record)
     as_there = spec.system.papers and spec.init != "random" and not spec.nonce
-    return as_there and record["data"]["benchmark"] == paper.DATA
+    return as_there and not spec.expose and record["data"]["benchmark"] == paper.DATA and "made" not in record["data"]
 
 
 def way(run: Record, result: Result) -> str:
@@ -93,6 +93,8 @@ def about(run: Record, name: str) -> str:
     spec = Spec.of(run)
     parts = [{"pretrained": "pretrained", "random": "not pretrained"}.get(spec.init or ""), spec.system.about]
     parts += ["trimmed vocabulary" if spec.trim_vocab and spec.system.papers else ""]
+    if seen := run.get("exposure"):
+        parts.append(f"first saw {seen['sentences']:,} sentences without LFs, for {seen['steps']:,} steps")
     constraints = "keeps to tags that form a whole graph" if spec.system.constrained else ""
     return "; ".join(filter(None, [*parts, WAYS[way_of(name)] or constraints]))
 
@@ -102,6 +104,8 @@ def remark(name: str, system: System) -> str:
     runs, sizes = system.runs, sorted({t["total"] for result in system.gen for t in result["categories"].values()})
     scored = [f"{' to '.join(f'{n:,}' for n in sorted({sizes[0], sizes[-1]}))} rows a gen category"] if sizes else []
     scored += [f"{min(result['overall']['total'] for result in system.test):,} of test"] if system.test else []
+    if Spec.of(runs[0]).arch == OUTSIDE:
+        return f"Predictions made elsewhere. Scored on {' and '.join(scored)}."
     examples, threads = mean(run["examples_seen"] for run in runs), runs[0].get("threads", 0)
     share = f" ({examples / paper.EXAMPLES:.0%} of the paper's)" if is_the_papers(runs[0]) else ""
     hardware = {run["hardware"].split(", ")[-1 if run.get("device") == "cuda" else 0] for run in runs}
@@ -181,6 +185,19 @@ def other_evaluations(records: Sequence[Record]) -> list[Table]:
                 rows.append([*described, f"{tally['correct']}/{tally['total']}", percent(tally["percent"])])
     note = "--limit N is a fixed sample of N rows of each category, and --skip N is the rest."
     return [Table("Other evaluations", ["", "gold", "metric", "how", "correct", "%"], rows, note, 4)] if rows else []
+
+
+def exposure_tables(records: Sequence[Record]) -> list[Table]:
+    """Surprisal at the paper's sites, for parsers that were exposed to sentences."""
+    groups = group([run for run in records if run.get("exposure", {}).get("surprisal")], "parser")
+    sites = {"object PP": "object_pp 1", "subject PP": "subject_pp 1"}
+    sites |= {f"{kind.upper()} depth {depth}": f"{kind} {depth}" for kind in ("cp", "pp") for depth in (1, 2, 4, 8, 12)}
+    rows = [
+        [label, *(spread([run["exposure"]["surprisal"][key] for run in runs], 2) for runs in groups.values())]
+        for label, key in sites.items()
+    ]
+    note = "Bits for the masked word, after the sentences and before the pairs; mean ± standard deviation over seeds."
+    return [Table("Surprisal after exposure", ["", *groups], rows, note)] if groups else []
 
 
 def over_training(run: Record) -> dict[str, dict[int, float]]:

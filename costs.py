@@ -23,8 +23,8 @@ from targets import distinct
 RSS_GB = 1e9 if sys.platform == "darwin" else 1e9 / 1024  # ru_maxrss is in bytes there, and in KiB on Linux
 # A child's peak memory starts from its parent's, so the command is run by a small process, which reports it.
 MEASURE = (
-    "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True);"
-    "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    "import resource as r, subprocess, sys; code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL);"
+    "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)"
 )
 
 
@@ -45,13 +45,11 @@ class Setup:
 
 def cost(script: str, *flags: object) -> list[str]:
     """Seconds and peak memory of one of our commands."""
-    started, command = (
-        time.perf_counter(),
-        [sys.executable, os.fspath(Path(__file__).parent / script), *map(str, flags)],
-    )
-    done = subprocess.run([sys.executable, "-c", MEASURE, *command], stdout=subprocess.PIPE)
+    command = [sys.executable, os.fspath(Path(__file__).parent / script), *map(str, flags)]
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", MEASURE, *command], capture_output=True, text=True)
     if done.returncode:
-        raise UserError(f"{script} {' '.join(map(str, flags))} failed")
+        raise UserError(f"{script} {' '.join(map(str, flags))} failed: {''.join(done.stderr.splitlines()[-1:])}")
     return [f"{time.perf_counter() - started:.1f}", f"{int(done.stdout) / RSS_GB:.2f}"]
 
 
@@ -81,6 +79,8 @@ def grammar_costs(args: Setup) -> Table:
             train = "--arch", "grammar", "--data", name, "--out", folder, "--overwrite"
             rows += [[f"{name}: train", *cost("train_seq2seq.py", *train)]]
             rows += [[f"{name}: all of gen", *cost("evaluate.py", *run, "--json")]]
+            sample = "--data", name, "--out", f"{scratch}/{len(rows)}", "--sample", 100_000
+            rows += [[f"{name}: 100,000 new pairs", *cost("splits.py", *sample)]]
             for kind, part in ("PPs", " on a mat"), ("clauses", " that saw a cat"), ("ambiguous", " that gave a cat"):
                 if kind == "PPs" or name == "slog":
                     sentence = f"Emma saw a cat{part * (296 // len(part.split()) + 1)} ."

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import benchmarks
 import grammar
 from benchmarks import CHECKSUMS
-from cli import UserError, atomic, notice
+from cli import UserError, atomic, notice, read_json
 from logical_form import has_variables, squeeze, well_formed
 from reader import AUTO, MAX_BYTES, NAMES, Format, read_bytes, read_table, tsv
 
@@ -33,6 +33,8 @@ NONCE = {
     "blessed": "trosked", "shatter": "klimmer", "shattered": "klimmered", "ship": "brelt", "shipped": "brelted",
     "squeeze": "dwarp", "squeezed": "dwarped", "teleport": "mofflish", "teleported": "mofflished",
 }  # fmt: skip
+AMBIGUOUS = "+ambiguous"  # ends the category of a row whose last PP may modify the noun or the verb
+MADE = "splits.json"  # in a folder that splits.py wrote
 WORD = re.compile(r"\[MASK\]|\w+(?:['’-]\w+)*|\S")
 _HELD_OUT = re.compile(rf"\b({'|'.join(NONCE)})\b")
 
@@ -41,6 +43,10 @@ class Row(NamedTuple):
     sentence: str
     lf: str  # or any other output
     category: str
+
+    @property
+    def kind(self) -> str:
+        return self.category.removesuffix(AMBIGUOUS)
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,9 @@ class Dataset:
             split for split in contents if blob_ids(contents[split]) & set(CHECKSUMS.get(self.benchmark or "", ()))
         ]
         sums = {split: blob_id(content) for split, content in contents.items()}
-        return {"name": self.name, "benchmark": self.benchmark, "checksums": sums, "official": official}
+        record = {"name": self.name, "benchmark": self.benchmark, "checksums": sums, "official": official}
+        made = Path(self.name) / MADE
+        return record | ({"made": read_json(made).get("flags", {})} if made.is_absolute() and made.is_file() else {})
 
 
 def blob_id(content: bytes) -> str:
@@ -230,12 +238,12 @@ def sentence_key(sentence: str) -> str:
     return squeeze(sentence).removesuffix(".").casefold()
 
 
-def refuse_overlap(dataset: Dataset, train: list[Row], bare: bool = False) -> None:
+def refuse_overlap(dataset: Dataset, train: list[Row], bare: bool = False, where: str = "train") -> None:
     seen = {sentence_key(row.sentence) for row in train}
     for split in filter(dataset.has, ("test", "gen")):
         if leaked := [row.sentence for row in dataset.rows(split, bare=bare) if sentence_key(row.sentence) in seen]:
             raise UserError(
-                f"{len(leaked)} {split} sentence(s) occur in train, such as {leaked[0]!r}, "
+                f"{len(leaked)} {split} sentence(s) occur in {where}, such as {leaked[0]!r}, "
                 "so the scores would not measure generalization; --allow-overlap trains all the same"
             )
 
@@ -244,7 +252,7 @@ def sample(rows: list[Row], limit: int | None) -> list[Row]:
     """`limit` rows of each category, in file order. The sample is fixed, and a smaller one lies within a larger."""
     groups = defaultdict(list)
     for i, row in enumerate(rows):
-        groups[row.category].append((hashlib.sha256(sentence_key(row.sentence).encode()).digest(), i))
+        groups[row.kind].append((hashlib.sha256(sentence_key(row.sentence).encode()).digest(), i))
     return [rows[i] for i in sorted(i for group in groups.values() for _, i in sorted(group)[:limit])]
 
 

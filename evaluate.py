@@ -42,6 +42,7 @@ from systems.base import Parser
 from training_run import PRECISIONS
 
 OLD_GEN = "COGS's gen.tsv from before September 2022, in which 51 subject-PP golds are wrong"
+SAMPLED = "Its sampled training pairs hold the held-out structures, so this measures the grammar's bias, handed on."
 
 
 @dataclass(frozen=True)
@@ -115,11 +116,11 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
 
 
 def select(rows: list[Row], args: Request) -> list[Row]:
-    known = sorted({row.category for row in rows})
+    known = sorted({row.kind for row in rows})
     if unknown := [name for name in args.category or [] if name not in known]:
         raise UserError(f"no category {unknown[0]!r} here; there are {', '.join(known)}")
     skipped = set(data.sample(rows, args.skip or 0))
-    kept = [row for row in rows if row.category in (args.category or known) and row not in skipped]
+    kept = [row for row in rows if row.kind in (args.category or known) and row not in skipped]
     if not kept:
         raise UserError(f"--skip {args.skip} leaves no rows")
     return data.sample(kept, args.limit)
@@ -137,6 +138,8 @@ def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
     elif changed := [name for name in record["checksums"] if name not in record["official"]]:
         caveat = f"Not the published files, by their check sums: {', '.join(changed)}."
     caveat += known_faults(dataset.content(split))
+    if trained_on and record.get("made", {}).get("sample"):
+        caveat += f" {SAMPLED}"
     about = {"gold": f"{dataset.benchmark or Path(dataset.name).name} {split}", "split": split, "caveat": caveat}
     return about | {"benchmark": dataset.benchmark, "checksum": record["checksums"][split]}
 

@@ -58,7 +58,7 @@ def surprisal(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     for structure, axes in panels.items():
         for i, (name, runs) in enumerate(groups.items()):
             shown = {structure: (name, "-")}
-            if runs[0]["flags"]["recipe"] == "converged":
+            if (runs[0]["flags"]["arch"], runs[0]["flags"]["recipe"]) == ("bert", "converged"):
                 shown[f"{structure}_moved"] = f"{name}: depth 1, moved to that position", "--"
             for key, (label, style) in shown.items():
                 points = {
@@ -68,7 +68,41 @@ def surprisal(records: Sequence[Record]) -> list[tuple[str, bytes]]:
         if records[0]["data"]["benchmark"] == paper.SURPRISAL_DATA:
             points = {depth: [value] for (key, depth), value in paper.SURPRISAL.items() if key == structure}
             line(axes, points, "as published (unit not stated)", color="k", linestyle=":", marker="x")
-    return [(f"surprisal-by-depth-{summary.data_name(records[0])}", svg(figure))]
+    way = "" if records[0]["flags"]["arch"] == "bert" else "-left-to-right"
+    return [(f"surprisal-by-depth-{summary.data_name(records[0])}{way}", svg(figure))]
+
+
+@styled
+def surprisal_controls(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+    """Animacy, depth at equal length, and one sentence word by word, for the runs that measured them."""
+    measured = [run for run in records if "pp_at_15" in run["surprisal"]["generated"]["cells"]]
+    if not (groups := summary.group(measured, "mlm")):
+        return []
+    figure = Figure(figsize=(10, 10 + len(groups) / 12), layout="constrained")
+    panels = figure.subplot_mosaic([["animate", "thing"], ["cp", "pp"], ["words", "words"]])
+    words = [word for word, _ in measured[0]["surprisal"]["profile"]]
+    for (name, runs), style in zip(groups.items(), styles(groups).values(), strict=True):
+
+        def bits(structure: str, depth: int = 1, runs: list[Record] = runs) -> list[float]:
+            return [cell["word"][0] for cell in summary.cells(runs, "generated", structure, depth)]
+
+        for kind in "animate", "thing":
+            line(panels[kind], dict(enumerate(bits(f"{place}_{kind}") for place in summary.PLACES)), name, **style)
+        for structure in (key for key in runs[0]["surprisal"]["generated"]["cells"] if "_at_" in key):
+            line(panels[structure[:2]], {depth: bits(structure, depth) for depth in range(1, 13)}, name, **style)
+        profiles = [found for found in (run["surprisal"]["profile"] for run in runs) if [w for w, _ in found] == words]
+        line(panels["words"], {i: [found[i][1] for found in profiles] for i in range(len(words))}, name, **style)
+    for kind, title in ("animate", "A PP on an animate noun"), ("thing", "A PP on a thing"):
+        panels[kind].set_xticks(range(4), ["object", "subject", "embedded\nsubject", "intransitive\nsubject"])
+        panels[kind].set(title=title, ylabel="bits at the preposition")
+    panels["thing"].sharey(panels["animate"])
+    panels["thing"].autoscale()
+    for structure, title in TITLES.items():
+        panels[structure].set(title=title, xlabel="depth (joined points have one length)", ylabel="bits at the site")
+        panels[structure].xaxis.set_major_locator(MaxNLocator(12, integer=True))
+    panels["words"].set_xticks(range(len(words)), map(printable, words))
+    panels["words"].set(title="Word by word (a BERT sees the words on both sides)", ylabel="bits")
+    return [(f"surprisal-controls-{summary.data_name(records[0])}", svg(figure))]
 
 
 def styles(systems: Iterable[str]) -> dict[str, dict[str, Any]]:

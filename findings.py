@@ -35,21 +35,26 @@ def surprisal(records: Sequence[Record]) -> list[str]:
     """For runs on one data set."""
     found = []
     for name, runs in summary.group(records, "mlm").items():
+        if name.startswith("cue-based,") and any(summary.system_name(run) == "cue-based" for run in records):
+            continue  # the tables have its ablations
 
         def bits(structure: str, depth: int = 1, runs: list[Record] = runs) -> float:
             return mean([cell["word"][0] for cell in summary.cells(runs, "generated", structure, depth)] or [math.nan])
 
-        said = f"BERT, recipe “{name}” ({summary.RECIPES.get(runs[0]['flags']['recipe'], 'a recipe of its own')})"
+        said = f"“{name}” ({summary.about_model(runs[0])})"
         loss, unigram = mean(run["dev_loss"] for run in runs) / math.log(2), runs[0]["surprisal"]["unigram"]
-        said += (
-            f", predicts {summary.data_name(runs[0])} {'better' if loss < unigram else 'no better'} than word counts"
-        )
+        said += f" predicts {summary.data_name(runs[0])} {'better' if loss < unigram else 'no better'} than word counts"
         said += f" ({loss:.1f} bits against {unigram:.1f})."
         if not math.isnan(gap := bits("subject_pp") - bits("object_pp")):
             said += f" A PP costs {gap:.1f} bits more on a subject than on an object, and"
             said += f" {bits('embedded_subject_pp') - bits('object_pp'):.1f} more at the same position."
             said += f" From depth 1 to 12, CPs go from {bits('cp'):.1f} to {bits('cp', 12):.1f} bits,"
             said += f" and PPs from {bits('pp'):.1f} to {bits('pp', 12):.1f}."
+        if not math.isnan(gap := bits("intransitive_thing") - bits("object_thing")):
+            said += f" With a thing for a subject, as in the paper's example, the PP costs {gap:.1f} bits more."
+            said += (
+                f" At equal length, PP depth 4 costs {bits('pp_at_15', 4) - bits('pp_at_15'):.1f} more than depth 1."
+            )
         found.append(said)
     return found
 
@@ -82,9 +87,10 @@ def best(records: Sequence[Record]) -> list[str]:
         return []
     name = max(scored, key=lambda name: mean(accuracy.percents(scored[name], "overall")))
     runs, data = systems[name].runs, summary.data_name(records[0])
+    cost = f", after {summary.spent(runs)} of training" if runs[0]["seconds"] else ""
     said = f"On {data}, {f'the best of {len(scored)} systems here' if len(scored) > 1 else 'the one system here'} gets "
     said += f"{percent(mean(accuracy.percents(scored[name], 'overall')))}% of {scored[name][0]['overall']['total']:,} "
-    said += f"{split} rows right, after {summary.spent(runs)} of training. It is “{name.removesuffix(f', {data}')}”: "
+    said += f"{split} rows right{cost}. It is “{name.removesuffix(f', {data}')}”: "
     said += f"{accuracy.about(runs[0], name)}."
     others = benchmarks.PUBLISHED.get(records[0]["data"]["benchmark"])
     if others and (figures := others.percent.get("overall" if split == "gen" else "test")):

@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-COMMANDS = ("train-mlm", "train-seq2seq", "evaluate", "surprisal", "probes", "report")
+COMMANDS = ("train-mlm", "train-seq2seq", "evaluate", "surprisal", "probes", "splits", "report")
 
 
 def main() -> None:

@@ -31,6 +31,10 @@ class Probe(NamedTuple):
     depth: int
     shift: int = 0  # the model sees every word this many positions to the right
 
+    @property
+    def whole(self) -> str:
+        return self.sentence.replace(MASK, self.target)
+
 
 def one_mask(sentence: str) -> str:
     """A user's probe, with its mask in any letter case."""
@@ -134,7 +138,7 @@ def generate(lexicon: Lexicon, train: list[Row], seed: int = 0, per_cell: int = 
         found = []
         for _ in range(100 * per_cell):
             group = make(level)
-            keys = {data.sentence_key(probe.sentence.replace(MASK, probe.target)) for probe in group}
+            keys = {data.sentence_key(probe.whole) for probe in group}
             if not keys & taken:
                 taken.update(keys)
                 found.append(group)
@@ -217,7 +221,9 @@ def challenge(lexicon: Lexicon, train: list[Row], seed: int = 0, per_cell: int =
 def main(argv: Argv = None) -> None:
     flags = Flags(__doc__)
     flags.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new TSV file")
-    flags.add_argument("--challenge", action="store_true", help="write sentences with ReCOGS LFs, not masked ones")
+    kind = flags.add_mutually_exclusive_group()
+    kind.add_argument("--challenge", action="store_true", help="write sentences with ReCOGS LFs, not masked ones")
+    kind.add_argument("--controls", action="store_true", help="write the probes that control for animacy and length")
     flags.add_argument("--data", metavar="NAME_OR_DIR", help="whose training vocabulary to use (cogs)")
     flags.add_argument("--seed", type=int, default=0, help="for the choice of words (0)")
     flags.add_argument("--per-cell", type=number(int, 1), default=PER_CELL, help=f"sentences of each kind ({PER_CELL})")
@@ -226,7 +232,10 @@ def main(argv: Argv = None) -> None:
     if args.out.exists():
         raise UserError(f"{args.out} exists: choose another --out")
     train = data.find(args.data, "cogs", Format.of(args)).rows("train")
-    rows = (challenge if args.challenge else generate)(lexicon_of(train), train, args.seed, args.per_cell)
+    import controls  # which builds on this file
+
+    make = challenge if args.challenge else controls.generate if args.controls else generate
+    rows = make(lexicon_of(train), train, args.seed, args.per_cell)
     write_text(args.out, tsv([(Row if args.challenge else Probe)._fields, *rows]))
     notice(f"wrote {len(rows):,} sentences to {args.out}")
 

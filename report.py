@@ -3,6 +3,8 @@
 python report.py                         runs/ and results/ -> report/index.html, tables.md, tables.tex
 python report.py DIR... --out DIR
 python report.py runs --record results   keep each run's small record: no weights, no data rows
+python report.py --compare A B           two runs, two groups of seeds, or two files of verdicts
+python report.py runs theirs.json        also someone's result, from evaluate.py --predictions FILE --json or --verdicts
 """
 
 import base64
@@ -13,14 +15,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import accuracy
+import compare
 import findings
 import run_folder
 import scoring
 import summary
 from cli import Argv, Flags, UserError, atomic, command, notice, printable, read_json, write_json, write_text
-from data import Row
-from reader import Format, read_table
 from run_folder import Record
+from systems import OUTSIDE
 from tables import Table
 
 STYLE = """
@@ -34,9 +36,21 @@ td.note { padding: 0 .7rem .4rem 2rem } .wide { overflow-x: auto }
 p:not(.note) { max-width: 52rem } .note { color: #566; font-size: 13px; margin: .3rem 0 }
 img { max-width: 100%; margin-top: 1rem }
 """
-PAPERS = "The paper's tables"
+PAPERS, CONTROLS = "The paper's tables", "Our controls for surprisal"
 Figure = tuple[str, bytes]  # name, SVG
 Part = Table | Figure | str  # or a paragraph
+
+
+def outside(path: Path, result: scoring.Result) -> Record:
+    """Someone's scored predictions, as the record of a run. Only --json says what data they are of."""
+    plain = {"split": "gen", "benchmark": None, "gold": path.name, "checksum": "", "caveat": "", "constrained": False}
+    result = plain | {"ignore_case": False, "skip": None, "category": None} | result
+    run_folder.shaped(result, run_folder.SCORES | {"depths": dict}, path)
+    result["split"] = result["split"] or "gen"
+    about = {"name": result["benchmark"] or result["gold"], "benchmark": result["benchmark"]}
+    record = {"kind": "parser", "name": path.stem, "finished": str(path), "seed": 0, "curve": [], "seconds": 0}
+    record |= {"flags": {"arch": OUTSIDE, "model": path.stem}, "scores": {result["split"]: result}}
+    return record | {"data": about | {"checksums": {result["split"]: result["checksum"]}}}
 
 
 def load(places: Sequence[Path]) -> list[Record]:
@@ -48,9 +62,13 @@ def load(places: Sequence[Path]) -> list[Record]:
         for path in sorted(place.rglob("*.json")) if place.is_dir() else [place]:
             if path.name == "run.json":
                 folders.append(run_folder.summary(path.parent) | {"folder": path.parent})
+            elif path.suffix != ".json":
+                records.append(outside(path, scoring.summarize(scoring.read_verdicts(path), "semantic")))
             elif not (path.parent / "run.json").exists():
                 if "curve" in (record := read_json(path)):
                     records.append(run_folder.check(record, path))
+                elif "categories" in record:
+                    records.append(outside(path, record))
                 else:
                     notice(f"{path} is left out: it is not a run's record")
     unique: dict[tuple[str, str], Record] = {}
@@ -76,9 +94,7 @@ def stored_verdicts(record: Record, result: scoring.Result | None) -> list[scori
         return []
     if not (path := record["folder"] / f"predictions-{labels[0]}.tsv").exists():
         return []
-    cells = (row for _, row in read_table(path, Format("utf-8", "tab", "csv")).rows)
-    verdicts = [scoring.Verdict(Row(s, gold, category), lf, 0.0, cause) for s, gold, lf, category, _, cause in cells]
-    return sorted(verdicts, key=lambda verdict: len(verdict.row.sentence))
+    return sorted(scoring.read_verdicts(path), key=lambda verdict: len(verdict.row.sentence))
 
 
 def clipped(text: str) -> str:
@@ -121,26 +137,31 @@ def sections(records: list[Record], plot: bool) -> dict[str, list[Part]]:
     if plot:
         import figures
     parsers, models = ([record for record in records if record["kind"] == kind] for kind in ("parser", "mlm"))
-    models.sort(key=lambda record: record["flags"]["recipe"] != "paper")
+    models.sort(key=lambda run: (run["flags"]["arch"], run["flags"]["recipe"] != "paper", summary.system_name(run)))
     parts: dict[str, list[Part]] = defaultdict(list, {"Findings": [*findings.sentences(models, parsers)]})
     parts["What this is"].append(findings.INTRODUCTION)
-    for runs in summary.by_data(models):
+    berts = [record for record in models if record["flags"]["arch"] == "bert"]
+    for runs in summary.by_data(berts):
         parts[PAPERS] += [table for table in summary.surprisal_tables(runs) if table.title.startswith("Table")]
         parts[PAPERS] += figures.surprisal(runs) if plot else []
     papers = [record for record in parsers if accuracy.is_the_papers(record)]
     parts[PAPERS] += [*accuracy.accuracy_tables(papers), *(table for run in papers for table in both_ways(run))]
     for runs in summary.by_data(parsers):
-        ours = parts[f"Our parsers on {summary.data_name(runs[0])}"]
+        ours = parts[f"Parsers on {summary.data_name(runs[0])}"]
         (parts[PAPERS] if any(map(accuracy.is_the_papers, runs)) else ours).extend(
             figures.over_training(runs) if plot else []
         )
         ours += accuracy.accuracy_tables([run for run in runs if not accuracy.is_the_papers(run)])
+        ours += accuracy.exposure_tables(runs)
         ours += [*(figures.accuracy(runs) if plot else []), *(table for run in runs for table in rule_table(run))]
     parts["Other evaluations"] += accuracy.other_evaluations(parsers)
     for runs in summary.by_data(models):
-        parts["Our controls for surprisal"] += [
-            t for t in summary.surprisal_tables(runs) if not t.title.startswith("Table")
-        ]
+        parts[CONTROLS] += figures.surprisal_controls(runs) if plot else []
+        if masked := [run for run in runs if run["flags"]["arch"] == "bert"]:
+            parts[CONTROLS] += [t for t in summary.surprisal_tables(masked) if not t.title.startswith("Table")]
+        if others := [run for run in runs if run["flags"]["arch"] != "bert"]:
+            parts["Left-to-right models"] += summary.surprisal_tables(others)
+            parts["Left-to-right models"] += figures.surprisal(others) if plot else []
         for model, seeds in summary.group(runs, "mlm").items():
             for name in {name: None for run in seeds for name in run["link"]}:
                 links = [run["link"][name] for run in seeds if name in run["link"]]
@@ -181,13 +202,28 @@ def keep(records: list[Record], folder: Path) -> None:
             notice(f"wrote {path}")
 
 
+def comparison(names: list[str], evaluation: str | None, folder: Path) -> None:
+    tables, differing = compare.compare(names, evaluation)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_text(folder / "comparison.md", tables[0].markdown())
+    write_text(folder / "comparison.tsv", scoring.guarded_tsv(differing))
+    print("\n".join(table.text() for table in tables), end="")
+    notice(f"wrote {folder / 'comparison.md'}, and every row that differs to comparison.tsv beside it")
+
+
 @command
 def main(argv: Argv = None) -> None:
     flags = Flags(__doc__)
     flags.add_argument("places", type=Path, nargs="*", metavar="DIR", help="searched for runs and records")
     flags.add_argument("--out", type=Path, default=Path("report"), metavar="DIR", help="where to write (report)")
     flags.add_argument("--record", type=Path, metavar="DIR", help="write each run's record here, and no report")
+    flags.add_argument("--compare", nargs=2, metavar=("A", "B"), help="each may be several, by commas or a pattern")
+    flags.add_argument("--evaluation", metavar="NAME", help="of the runs to compare, such as gen-unconstrained")
     args = flags.parse_args(argv)
+    if (args.compare and (args.places or args.record)) or (args.evaluation and not args.compare):
+        raise UserError("--compare takes two names, and only --evaluation and --out; quote a pattern")
+    if args.compare:
+        return comparison(args.compare, args.evaluation, args.out)
     records = load(args.places or [place for place in (Path("runs"), Path("results")) if place.exists()])
     if args.record:
         return keep(records, args.record)

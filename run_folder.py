@@ -19,18 +19,28 @@ FORMAT = 1  # of run.json, and of the records under results/
 CHECKPOINT = "checkpoint.safetensors"
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "frames.json")
 _OURS = [*MODEL_FILES, CHECKPOINT, "metrics.jsonl", "scores-*.json", "predictions-*.tsv", "decoded-*.jsonl"]
-_OURS += ["tokenizer_config.json", "grammar.json", "rules.txt", "snapshot-*.safetensors"]
+_OURS += [
+    "tokenizer_config.json",
+    "grammar.json",
+    "rules.txt",
+    "exposure.json",
+    "exposure.safetensors",
+    "snapshot-*.safetensors",
+]
 _OURS += ["surprisal.json", "link-*.json", "tensorboard/events.*", "run.json"]  # run.json goes last
 Record = dict[str, Any]
 
 # For each flag that is recorded now, what a run had before it was. A new flag needs a line here, and nothing else.
 _RECIPE = {"position_lr": None, "weight_decay": 0.0, "clip": 1.0}
-LATER_FLAGS: dict[str, Record] = {"parser": {"arch": "t5", **_RECIPE}, "mlm": _RECIPE}
+LATER_FLAGS: dict[str, Record] = {
+    "parser": {"arch": "t5", "expose": None, "expose_steps": None, **_RECIPE},
+    "mlm": {"arch": "bert", **_RECIPE},
+}
 
 # What every record holds, and what a finished one adds.
 _SHAPE = {"format": int, "flags": dict, "seed": int, "data": {"name": str, "checksums": dict, "official": list}}
 _FINISHED = {"finished": str, "seconds": int | float, "examples_seen": int, "hardware": str}
-_SCORES = {"metric": str, "categories": dict, "overall": {"percent": int | float, "total": int}, "caveat": str}
+SCORES = {"metric": str, "categories": dict, "overall": {"percent": int | float, "total": int}, "caveat": str}
 
 
 @functools.cache
@@ -159,7 +169,7 @@ def summary(folder: Path) -> Record:
         record["curve"] = [row for row in map(json.loads, filter(str.strip, lines)) if "dev_loss" in row]
     except (ValueError, TypeError) as error:
         raise UserError(f"{log} has a line that is not a JSON object") from error
-    for key, shape in ("scores", _SCORES), ("link", {"category": dict, "depth": dict, "correlations": dict}):
+    for key, shape in ("scores", SCORES), ("link", {"category": dict, "depth": dict, "correlations": dict}):
         paths = sorted(folder.glob(f"{key}-*.json"))
         record[key] = {path.stem.split("-", 1)[1]: shaped(read_json(path), shape, path) for path in paths}
     if record["kind"] == "mlm" and record["finished"]:

@@ -1,11 +1,14 @@
 """From predictions to verdicts, from verdicts to a result, and from a result to tables. Nothing here needs torch."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import attachment
 import benchmarks
 import stats
 from cli import UserError
@@ -23,7 +26,7 @@ from logical_form import (
     well_formed,
     why,
 )
-from reader import tsv
+from reader import AUTO, Format, read_table, tsv
 from tables import Table, percent
 
 METRICS = {"semantic": "Semantic exact match", "string": "String match", "f1": "Conjunct F1"}
@@ -35,6 +38,7 @@ ADVICE = {
     "special tokens": "the outputs hold tokens such as <pad> and </s>; decode them without special tokens",
 }
 DEPTHS = {"cp": "ccomp", "pp": "nmod", "rc": "relative"}  # of clauses, of prepositional phrases, of relative clauses
+VERDICT_COLUMNS = "sentence", "gold", "prediction", "category", "score", "cause"
 Result = dict[str, Any]
 
 
@@ -61,6 +65,8 @@ def judge(
         same = exact_match(row.lf, prediction, ignore_case)
         if string_match(row.lf, prediction, ignore_case) if metric == "string" else same:
             return Verdict(row, prediction, 1.0, "")
+        if row.kind != row.category and not same and attachment.taken(row, prediction, ignore_case):
+            return Verdict(row, prediction, *((0.0, "other valid reading") if metric == "string" else (1.0, "")))
         cause = "names or order" if same else "cut off" if hit_limit else why(row.lf, prediction) or "wrong word"
     except TooSymmetric as error:
         raise UserError(f"cannot score the row {(row.sentence or row.lf)[:60]!r}: {error}") from error
@@ -82,7 +88,7 @@ def summarize(verdicts: Sequence[Verdict], metric: str, ignore_case: bool = Fals
     categories: dict[str, list[Verdict]] = defaultdict(list)
     depths: dict[str, dict[int, list[Verdict]]] = {structure: defaultdict(list) for structure in DEPTHS}
     for verdict in verdicts:
-        categories[verdict.row.category].append(verdict)
+        categories[verdict.row.kind].append(verdict)
         for structure, role in DEPTHS.items():
             if found := depth(verdict.row.lf, role):
                 depths[structure][found].append(verdict)
@@ -94,6 +100,8 @@ def summarize(verdicts: Sequence[Verdict], metric: str, ignore_case: bool = Fals
             result[kind] = tally(pooled, metric)
     result["categories"] = {name: tally(categories[name], metric) for name in order}
     result["depths"] = {s: {str(d): tally(by[d], metric) for d in sorted(by)} for s, by in depths.items()}
+    if marked := [(v.row, v.prediction) for v in verdicts if v.row.kind != v.row.category]:
+        result["attachment"] = attachment.summarize(marked, ignore_case)
     result["ill_formed"] = sum(not well_formed(v.prediction) for v in verdicts if v.cause and result["lfs"])
     if metric == "semantic" and any(is_cogs_style(parse(verdict.row.lf) or []) for verdict in verdicts[:20]):
         result["string_match"] = sum(string_match(v.row.lf, v.prediction, ignore_case) for v in verdicts)
@@ -154,6 +162,12 @@ def tables(result: Result) -> list[Table]:
     notes += [f"Published figures are from {others.source}."] if others else []
     made = [Table(title, header, rows, " ".join(filter(None, notes)))]
 
+    if counts_by_gold := result.get("attachment"):
+        rows = [[given, *map(str, count.values())] for given, count in counts_by_gold.items()]
+        header, note = ["gold gives it to", "the parser: noun", "verb", "neither"], "Either reading counts as right."
+        made.append(
+            Table("PPs that may modify the noun or the verb", header, rows, note * (result["metric"] != "string"))
+        )
     if causes := list(result["overall"]["causes"]):
         rows = [[name, *(str(t["causes"].get(c, "")) for c in causes)] for name, t in groups.items() if t["causes"]]
         made.append(Table("Misses by main cause", ["category", *causes], rows))
@@ -188,8 +202,29 @@ def explain(verdict: Verdict, ignore_case: bool = False) -> dict[str, str]:
     return lines
 
 
-def verdicts_tsv(verdicts: Sequence[Verdict]) -> str:
+def guarded_tsv(rows: Iterable[Sequence[str]]) -> str:
     """A cell, or a line in one, that a spreadsheet would run as a formula gets a ' before it."""
+    return tsv([re.sub(r"(^|[\r\n])(?=\s*[=+@-])", r"\1'", cell) for cell in row] for row in rows)
+
+
+def verdicts_tsv(verdicts: Sequence[Verdict]) -> str:
     rows = [(v.row.sentence, v.row.lf, v.prediction, v.row.category, f"{v.credit:.4g}", v.cause) for v in verdicts]
-    guarded = ([re.sub(r"(^|[\r\n])(?=\s*[=+@-])", r"\1'", cell) for cell in row] for row in rows)
-    return tsv([("sentence", "gold", "prediction", "category", "score", "cause"), *guarded])
+    return guarded_tsv([VERDICT_COLUMNS, *rows])
+
+
+def read_verdicts(path: Path, given: Format = AUTO) -> list[Verdict]:
+    """As `verdicts_tsv` wrote them, or as a spreadsheet saved them again."""
+    table, verdicts = read_table(path, given, VERDICT_COLUMNS), []
+    places = {name: table.column([name]) for name in VERDICT_COLUMNS}
+    if any(places[name] is None for name in ("sentence", "gold", "category", "score")):
+        raise UserError(f"{path} is not a file of verdicts: evaluate.py writes one into a run, or to --verdicts")
+    for line, cells in table.rows:
+        sentence, gold, prediction, category, score, cause = ("" if i is None else cells[i] for i in places.values())
+        try:
+            credit = float({"true": "1", "false": "0"}.get(score.lower(), score.replace(",", ".")))
+        except ValueError:
+            credit = math.nan
+        if not 0 <= credit <= 1:
+            raise UserError(f"{path}:{line}: the score {score!r} is not a number from 0 to 1")
+        verdicts.append(Verdict(Row(sentence, gold, category), prediction, credit, (cause or "miss") * (credit < 1)))
+    return verdicts

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 from tokenizers import Tokenizer
@@ -16,12 +16,15 @@ from tqdm import tqdm
 import data
 import stats
 from cli import UserError, notice
-from gpt2 import GPT2
 from model import at
 from probes import MASK, Probe, one_mask
 from reader import NAMES, Format, Table, plain, read_table, tsv
 from tables import percent
 from training import pad
+
+if TYPE_CHECKING:
+    from gpt2 import GPT2
+    from systems.cbr import LanguageModel
 
 CHUNK, MAX_TOKENS = 1000, 1024  # sentences scored before any is written; tokens in a forward pass
 CONDITIONS = ("condition", "uid", "category", "phenomenon", "paradigm")  # by the first of these, pairs are summed up
@@ -37,8 +40,8 @@ class Scorer(Protocol):
 class LeftToRight:
     """Measures surprisal, in bits. A sentence follows the start token, and a word has the space before it."""
 
-    def __init__(self, model: GPT2, tokenizer: Tokenizer) -> None:
-        self.model, self.tokenizer = model, tokenizer
+    def __init__(self, model: "GPT2 | LanguageModel", tokenizer: Tokenizer) -> None:
+        self.model, self.tokenizer = model.eval(), tokenizer
         if max(tokenizer.get_vocab_size() - 1, model.config.bos_token_id) >= model.config.vocab_size:
             raise UserError("the tokenizer or the start token does not fit the model's config.json")
         tokenizer.encode_special_tokens = True  # a user's text that looks like one is only text
@@ -89,11 +92,14 @@ class LeftToRight:
         self.check(before + target)
         return Probe(sentence, target, "", 0, 0)
 
+    def target(self, probe: Probe) -> list[int]:
+        before = probe.sentence.split(MASK)[0]
+        return self.pieces(before + probe.target)[len(self.pieces(before)) :]
+
     def word(self, items: Sequence[Probe]) -> list[float]:
         """The surprisal of each target."""
-        starts = [probe.sentence.split(MASK)[0] for probe in items]
-        rows = self.bits([self.pieces(start + probe.target) for start, probe in zip(starts, items, strict=True)])
-        return [sum(bits[len(self.pieces(start)) :]) for start, bits in zip(starts, rows, strict=True)]
+        rows = self.bits([self.pieces(probe.sentence.split(MASK)[0] + probe.target) for probe in items])
+        return [sum(bits[-len(self.target(probe)) :]) for probe, bits in zip(items, rows, strict=True)]
 
 
 def checked(scorer: Scorer, table: Table, columns: Sequence[int], added: Sequence[str]) -> list[str]:

@@ -48,3 +48,29 @@ def spearman(x: Sequence[float], y: Sequence[float]) -> dict[str, float | None]:
     draws = (rng.integers(len(a), size=len(a)) for _ in range(RESAMPLES))
     low, high = np.nanpercentile([rho(a[draw], b[draw]) for draw in draws], (2.5, 97.5))
     return {"n": len(a), "rho": rho(a, b), "low": float(low), "high": float(high)}
+
+
+def t_value(freedom: int) -> float:
+    """Student's, for a 95% interval. Past the table, the first term of its expansion is within 2%."""
+    table = 12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262
+    return table[freedom - 1] if freedom <= len(table) else Z + (Z**3 + Z) / (4 * freedom)
+
+
+def paired_half(gaps: Sequence[float]) -> float:
+    """Half the interval of a difference in paired proportions. One more row each way keeps it sound near 0."""
+    return Z * float(np.std([*gaps, -1, 1])) / math.sqrt(len(gaps) + 2)
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value; for two runs on the same rows, this is McNemar's."""
+    n, log_factorial = wins + losses, lambda k: math.lgamma(k + 1)
+    terms = (log_factorial(n) - log_factorial(k) - log_factorial(n - k) for k in range(min(wins, losses) + 1))
+    return min(1.0, 2 * sum(math.exp(term - n * math.log(2)) for term in terms))
+
+
+def holm(ps: Sequence[float]) -> list[float]:
+    """The p-values, corrected for how many they are."""
+    corrected, highest = [0.0] * len(ps), 0.0
+    for rank, i in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
+        corrected[i] = highest = max(highest, min(1.0, (len(ps) - rank) * ps[i]))
+    return corrected

@@ -8,7 +8,9 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
+import benchmarks
 import paper
+import stats
 from cli import duration
 from run_folder import Record
 from systems import Spec
@@ -21,6 +23,16 @@ RECIPES = {
     "pretrained": "the hub's, with no training here",
     "shifted": "from random weights, with sentences at random positions",
 }
+ARCHS = {
+    "cbr": "Timkey and Linzen's cue-based retrieval model, from random weights: it has no positions",
+    "gpt2": "a pretrained GPT-2, with no training here",
+}
+PLACES = {  # of controls.py
+    "object": "on an object",
+    "subject": "on the subject of a transitive",
+    "embedded": "the same, at the object's position",
+    "intransitive": "on the subject of an intransitive",
+}
 
 
 def data_name(record: Record) -> str:
@@ -29,9 +41,14 @@ def data_name(record: Record) -> str:
 
 def system_name(record: Record) -> str:
     flags = record["flags"]
+    if record["kind"] == "mlm" and flags["arch"] == "cbr":
+        attention = {"learnt": "", "none": "no attention"}.get(flags["attention"], f"{flags['attention']} attention")
+        tags = {1: "", 0: "no supertags"}.get(flags["alpha"], f"alpha {flags['alpha']:g}")
+        return ", ".join(filter(None, ["cue-based", attention, tags]))
     if record["kind"] == "mlm":
-        return flags["recipe"]
+        return Path(flags["model"]).name if flags["arch"] == "gpt2" else flags["recipe"]
     parts = Spec.of(record).words("random weights", "made-up words")
+    parts += ["with sampled pairs"] if record["data"].get("made", {}).get("sample") else []
     return ", ".join(parts if data_name(record) == paper.DATA else [*parts, data_name(record)])
 
 
@@ -60,6 +77,11 @@ def by_data(records: Sequence[Record]) -> list[list[Record]]:
     for record in records:
         sets[data_name(record)].append(record)
     return [sets[name] for name in sorted(sets, key=lambda name: (name != paper.DATA, name != "slog", name))]
+
+
+def about_model(record: Record) -> str:
+    flags = record["flags"]
+    return ARCHS.get(flags["arch"]) or f"a BERT, {RECIPES.get(flags['recipe'], 'by a recipe of its own')}"
 
 
 def spent(runs: list[Record]) -> str:
@@ -98,18 +120,17 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
     published = paper.SURPRISAL if first["data"]["benchmark"] == paper.SURPRISAL_DATA else {}
     note = f"Bits, mean ± 95% interval over probes.{seeds} "
     note += "The paper states no unit." if published else f"{data_name(first)} is not the benchmark of these tables."
-    recipes = {runs[0]["flags"]["recipe"] for runs in groups.values()}
-    note += (
-        f" The models are BERTs: {'; '.join(f'{name}, {text}' for name, text in RECIPES.items() if name in recipes)}."
-    )
+    kinds = {name.split(",")[0]: about_model(runs[0]) for name, runs in groups.items()}
+    note += f" The models: {'; '.join(f'“{name}” is {text}' for name, text in kinds.items())}."
 
     def table(title: str, rows: dict[str, tuple[str, int]], source: str = "generated", key: str = "word") -> Table:
         with_paper, body = key == "word" and any(place in published for place in rows.values()), []
         for label, place in rows.items():
-            if (found := cells([first], source, *place)) and key in found[0]:
-                beside = [str(published.get(place, ""))] * with_paper + [f"{found[0]['unigram']:.2f}"] * (key == "word")
-                ours = (interval([cell[key] for cell in cells(runs, source, *place)]) for runs in groups.values())
-                body.append([label, str(found[0]["n"]), *beside, *ours])
+            found = [[cell for cell in cells(runs, source, *place) if key in cell] for runs in groups.values()]
+            if any(found):
+                one = next(filter(None, found))[0]
+                beside = [str(published.get(place, ""))] * with_paper + [f"{one['unigram']:.2f}"] * (key == "word")
+                body.append([label, str(one["n"]), *beside, *(interval([c[key] for c in each]) for each in found)])
         return Table(
             title, ["", "probes", *["published"] * with_paper, *["unigram"] * (key == "word"), *groups], body, note
         )
@@ -135,11 +156,26 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
         row("training", spent),
         row("held-out loss", lambda runs: spread([run["dev_loss"] / math.log(2) for run in runs], 2)),
     ]
-    baselines = "Bits a masked token of dev. A uniform guess gives {uniform:.2f}, and a unigram model {unigram:.2f}."
+    baselines = (
+        "Bits a token of dev. On the first model's, chance gives {uniform:.2f}, and a unigram model {unigram:.2f}."
+    )
     baselines = baselines.format_map(first["surprisal"])
     pairs = {"object PP": ("object_pp", 1), "subject PP": ("subject_pp", 1)}
     all_pairs = pairs | {"subject PP, at the object's position": ("embedded_subject_pp", 1)}
     gaps = [row("same words", gap("subject_pp")), row("same position", gap("embedded_subject_pp"))]
+    animacy = {
+        f"{text}, {kind}": (f"{place}_{kind}", 1) for kind in ("animate", "thing") for place, text in PLACES.items()
+    }
+    gaps += [row(label, gap(structure)) for label, (structure, _) in animacy.items() if "object_" not in structure]
+    sites = {
+        (name[:2], int(name[6:]))
+        for run in records
+        for name in run["surprisal"]["generated"]["cells"]
+        if "_at_" in name
+    }
+    matched: dict[str, tuple[str, int]] = {}
+    for kind, site in sorted(sites):
+        matched |= depths(f"{kind}_at_{site}", f"mask at word {site}, {kind.upper()} depth")
     moved = depths("cp_moved", "CP 1 at the place of") | depths("pp_moved", "PP 1 at the place of")
     prepositions = ", ".join(first["surprisal"]["prepositions"])
     own = pairs | depths("cp", "CP depth") | depths("pp", "PP depth")
@@ -149,7 +185,11 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
         table("Table 1. Surprisal at the preposition", all_pairs),
         table("Table 2. Surprisal at the last `that`, by CP depth", depths("cp")),
         table("Table 3. Surprisal at the last preposition, by PP depth", depths("pp")),
-        Table("Subject PP less object PP, in pairs", ["", *groups], gaps, tested),
+        table(
+            "Surprisal at the preposition, by its noun: the paper's example is a thing, with an intransitive", animacy
+        ),
+        Table("Subject PP less object PP, in pairs", ["", *groups], [row for row in gaps if any(row[1:])], tested),
+        table("Depth apart from length: probes with one length and one position of the mask", matched),
         table(f"Surprisal that the mask is any of {prepositions}", all_pairs | depths("pp", "PP depth"), key="any"),
         table("Position alone: a probe of depth 1, moved to where a deeper one has its mask", moved),
         table("On the data set's own held-out sentences", own, "held_out"),
@@ -181,6 +221,12 @@ def link_tables(name: str, links: Sequence[dict[str, Any]]) -> list[Table]:
     ]
     note = "Spearman's rho with a 95% bootstrap interval, a column a seed; undefined where one side does not vary. "
     note += "Below 0, the parser fails more where the language model is more surprised."
+    for data, others in benchmarks.PUBLISHED.items():
+        if len(shared := sorted(links[0]["category"].keys() & others.percent.keys())) > 3:
+            for i, system in enumerate(others.systems):
+                theirs = [float(others.percent[category][i]) for category in shared]
+                found = (stats.spearman([link["category"][c]["sentence"] for c in shared], theirs) for link in links)
+                rows.append([f"by category, as published: {system}, {data}", str(len(shared)), *map(rho, found)])
     return [
         *made,
         Table(f"Rank correlation of surprisal with accuracy: {name}", ["", "n", *["rho"] * len(links)], rows, note),

@@ -13,11 +13,10 @@ masked, summed. A probe without final punctuation gets a full stop, as all train
 import math
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from tokenizers import Tokenizer
@@ -25,18 +24,18 @@ from tokenizers import Tokenizer
 import data
 import devices
 import gpt2
-import probes
 import run_folder
 import sentences
-import stats
 import summary
 import t5_load
 from cli import Argv, Flags, UserError, command, notice, read_json, settings, write_json
 from hub import fetch
+from measures import link, measure  # noqa: F401 (measure was released here)
 from model import Bert
 from probes import MASK, Probe, one_mask
 from reader import Format, plain, read_table, tsv
 from sentences import LeftToRight, Words
+from systems import cbr
 from training import pad
 
 
@@ -62,6 +61,9 @@ class Meter:
             if word not in self.known:
                 self.known[word] = self.tokenizer.encode(word, add_special_tokens=False).ids
         return [token for word in words for token in self.known[word]]
+
+    def target(self, probe: Probe) -> list[int]:
+        return self.pieces(probe.target)
 
     def probe(self, sentence: str, target: str, shift: int = 0) -> Probe:
         """A user's, checked."""
@@ -135,32 +137,16 @@ class Meter:
 
 def open_model(source: str, device: torch.device) -> Meter | LeftToRight:
     if (Path(source) / "run.json").exists() or (Path(source).is_dir() and not (Path(source) / "config.json").exists()):
-        run_folder.finished(Path(source), "mlm")
+        flags = run_folder.finished(Path(source), "mlm")["flags"]
+        if flags["arch"] == "cbr":
+            model = t5_load.load_own(Path(source), "model.safetensors", cbr.Config, cbr.LanguageModel)
+            return LeftToRight(model.to(device), t5_load.load_tokenizer(source))
+        source = flags["model"] if flags["arch"] == "gpt2" else source
     if (kind := t5_load.type_of(read_json(fetch(source, "config.json")))) not in ("bert", "gpt2"):
         raise UserError(f"{source} is a model of type {kind!r}; surprisal needs a BERT or a GPT-2")
     if kind == "gpt2":
         return LeftToRight(gpt2.load(source).to(device), t5_load.load_tokenizer(source))
     return Meter(t5_load.load_bert(source).to(device), t5_load.load_tokenizer(source))
-
-
-def measure(meter: Meter, items: list[Probe], prepositions: list[str], unigram: dict[int, float]) -> dict[str, Any]:
-    """Mean and interval of each cell, by structure and depth; and the paired tests, where there are pairs."""
-    cells = defaultdict(list)
-    for probe in items:
-        cells[probe.structure, probe.depth].append(probe)
-    result: dict[str, Any] = {"cells": defaultdict(dict), "pairs": {}}
-    values = {}
-    for (structure, depth), cell in sorted(cells.items()):
-        values[structure] = {"word": meter.word(cell)}
-        if "pp" in structure and prepositions:
-            values[structure]["any"] = meter.any_of(cell, prepositions)
-        baseline = sum(unigram[piece] for probe in cell for piece in meter.pieces(probe.target)) / len(cell)
-        means = {name: [round(x, 4) for x in stats.mean_interval(bits)] for name, bits in values[structure].items()}
-        result["cells"][structure][str(depth)] = {"n": len(cell), "unigram": round(baseline, 4), **means}
-    for structure in ("subject_pp", "embedded_subject_pp") if "embedded_subject_pp" in values else ():
-        gaps = [a - b for a, b in zip(values[structure]["word"], values["object_pp"]["word"], strict=True)]
-        result["pairs"][structure] = {"gap": stats.mean_interval(gaps), "p": stats.paired_test(gaps)}
-    return result
 
 
 @dataclass(frozen=True)
@@ -198,49 +184,11 @@ def score_probes(meter: Meter | LeftToRight, record: run_folder.Record, args: Re
             raise UserError(f"{args.probes}:{line}: {error}") from error
     if stops and isinstance(meter, Meter):
         notice(f"{stops} sentence(s) got a final full stop; --as-written leaves them alone")
-    used = {word.lower() for probe in items for word in data.words(probe.sentence.replace(MASK, probe.target))}
+    used = {word.lower() for probe in items for word in data.words(probe.whole)}
     warn_of_new_words(meter, record, used)
     scale = 1 if args.unit == "bits" else math.log(2)
     rows = ([*cells, f"{bits * scale:.4f}"] for (_, cells), bits in zip(table.rows, meter.word(items), strict=True))
     return tsv([[*table.header, column], *rows])
-
-
-def link(meter: Meter | LeftToRight, path: Path, given: Format) -> dict[str, Any]:
-    """Surprisal against correctness: at the target site where a row has one, and as the mean over its words."""
-    table = read_table(path, given)
-    places = [table.column([name]) for name in ("sentence", "gold", "category", "score")]
-    if None in places:
-        raise UserError(f"{path} is not a file of verdicts: evaluate.py writes one into a run, or to --verdicts")
-    items, groups = list[dict[str, Any]](), defaultdict(list)
-    for line, cells in table.rows:
-        sentence, lf, category, score = (cells[i or 0] for i in places)
-        if not sentence or MASK in sentence:
-            raise UserError(f"{path}:{line}: the sentence is empty, or holds {MASK}")
-        try:
-            meter.check(sentence)
-            correct = float({"true": "1", "false": "0"}.get(score.lower(), score.replace(",", "."))) == 1
-        except ValueError as error:
-            raise UserError(f"{path}:{line}: the score {score!r} is not a number") from error
-        site = next(iter(probes.from_row(data.Row(sentence, lf, category))), None)
-        items.append({"text": sentence, "at": site, "correct": correct})
-        groups["category", category].append(items[-1])
-        if site and site.structure in ("cp", "pp"):
-            groups["depth", f"{site.structure} {site.depth:2}"].append(items[-1])
-    sited = [item for item in items if item["at"]]
-    for item, bits in zip(sited, meter.word([item["at"] for item in sited]), strict=True):
-        item["site"] = bits
-    for item, words in zip(items, meter.words([item["text"] for item in items]), strict=True):
-        item["sentence"] = sum(bits for _, bits in words) / len(words)
-
-    result: dict[str, Any] = {"category": {}, "depth": {}, "correlations": {}}
-    for (level, name), group in sorted(groups.items()):
-        columns = {key: [item[key] for item in group if key in item] for key in ("correct", "sentence", "site")}
-        result[level][name] = {"n": len(group)} | {k: round(sum(v) / len(v), 4) for k, v in columns.items() if v}
-    for level, units in ("category", result["category"].values()), ("depth", result["depth"].values()), ("item", items):
-        for key in ("sentence",) if level == "category" else ("sentence", "site"):  # three categories have a site
-            pairs = [(unit[key], unit["correct"]) for unit in units if key in unit]
-            result["correlations"][f"by {level}, {key}"] = stats.spearman([x for x, _ in pairs], [y for _, y in pairs])
-    return result
 
 
 @command

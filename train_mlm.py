@@ -3,6 +3,8 @@
     python train_mlm.py                      paper, converged and pretrained, side by side
     python train_mlm.py --recipe converged --seed 1
     python train_mlm.py --data sentences.txt   one sentence a line
+    python train_mlm.py --arch cbr             the cue-based retrieval model, which reads from left to right
+    python train_mlm.py --arch gpt2            DistilGPT-2, untouched
 
 paper       from random weights, 3 epochs at 5e-5
 converged   from random weights, until held-out loss levels off
@@ -22,6 +24,7 @@ import torch
 import data
 import devices
 import hub
+import left_to_right
 import probes
 import run_folder
 import summary
@@ -29,9 +32,12 @@ import t5_load
 import training
 import training_run
 from cli import RANK, Argv, Flags, UserError, command, notice, number, settings, write_json
+from data import Row
+from left_to_right import Request
+from measures import measure, profile, sources_of
 from model import Bert, BertConfig
 from reader import Format
-from surprisal import Meter, measure
+from surprisal import Meter
 from training import IGNORE, Corrupt, Example, Recipe, State
 from training_run import Options
 
@@ -48,10 +54,15 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     flags = Flags(__doc__)
     add = flags.add_argument
     add("--recipe", action="extend", nargs="+", choices=RECIPES, help="may be repeated; --out is then the parent")
-    add("--model", default=t5_load.BERT_TINY, metavar="HUB_NAME_OR_DIR", help="the BERT to copy, and its tokenizer")
+    add("--arch", choices=("bert", *left_to_right.RUNNERS), default="bert", help="the kind of model (bert)")
+    add("--model", default=t5_load.BERT_TINY, metavar="HUB_NAME_OR_DIR", help="the BERT to copy, or the GPT-2 to probe")
+    add("--attention", choices=left_to_right.cbr.ATTENTIONS, help="for cbr: uniform and none are ablations (learnt)")
+    add("--alpha", type=number(float, 0), help="for cbr: the weight of the supertag loss (1, or 0 without LFs)")
     add("--per-cell", type=number(int, 1), default=probes.PER_CELL, help=f"probes of each kind ({probes.PER_CELL})")
     training_run.add_flags(flags, "cogs")
     args = flags.parse_args(argv)
+    args.model = None if args.arch != "bert" and args.model == t5_load.BERT_TINY else args.model
+    left_to_right.check(settings(Request, args))
     args.recipe = list(dict.fromkeys(args.recipe or ("paper", "converged", "pretrained")))
     return args
 
@@ -83,24 +94,21 @@ def build_model(name: str, recipe: Recipe, source: str) -> Bert:
     return model
 
 
-@command
-def main(argv: Argv = None) -> None:
-    args = parse_flags(argv)
-    options = settings(Options, args)
-    device, dataset = devices.start(args.device), data.find(args.data, "cogs", Format.of(args))
-    rows, dev_rows = data.train_and_dev(dataset, bare=True)
-    if not args.allow_overlap:
-        data.refuse_overlap(dataset, rows, bare=True)
+def train_berts(
+    args: Request, dataset: data.Dataset, rows: list[Row], dev_rows: list[Row], options: Options
+) -> list[Path]:
+    """One run for each recipe."""
+    device, names, source = devices.start(options.device), args.recipe or [], args.model or ""
     recipes = {
-        name: RECIPES[name].with_flags(options) if RECIPES[name].epochs else replace(RECIPES[name], seed=args.seed)
-        for name in args.recipe
+        name: RECIPES[name].with_flags(options) if RECIPES[name].epochs else replace(RECIPES[name], seed=options.seed)
+        for name in names
     }
-    models = {name: build_model(name, recipe, args.model).to(device) for name, recipe in recipes.items()}
-    tokenizer = t5_load.load_tokenizer(args.model)
-    meter = Meter(models[args.recipe[0]], tokenizer)
+    models = {name: build_model(name, recipe, source).to(device) for name, recipe in recipes.items()}
+    tokenizer = t5_load.load_tokenizer(source)
+    meter = Meter(models[names[0]], tokenizer)
     config, corrupt = meter.model.config, masker(meter.mask, meter.model.config.vocab_size)
 
-    def encode(rows: list[data.Row]) -> list[Example]:
+    def encode(rows: list[Row]) -> list[Example]:
         examples = [Example([meter.start, *meter.pieces(row.sentence), meter.end], ()) for row in rows]
         room = config.max_position_embeddings - MAX_SHIFT * ("shifted" in recipes)
         if too_long := [row.sentence for row, example in zip(rows, examples, strict=True) if example.length > room]:
@@ -117,20 +125,15 @@ def main(argv: Argv = None) -> None:
         "uniform": math.log2(config.vocab_size),
         "unigram": sum(map(unigram.__getitem__, labels)) / max(1, len(labels)),
     }
-    sources = {"held_out": probes.held_out(dataset, args.per_cell), "generated": []}
-    try:
-        lexicon = probes.lexicon_of(rows, usable=lambda word: len(meter.pieces(word)) == 1)  # a word is one position
-        sources["generated"] = probes.generate(lexicon, rows, per_cell=args.per_cell)
-    except UserError as error:
-        notice(f"{error}; only the data set's own held-out sentences are measured")
+    sources = sources_of(dataset, rows, args.per_cell, lambda word: len(meter.pieces(word)) == 1)  # one position each
     prepositions = sorted({word for row in rows for word in probes.prepositions(row.lf)})
     vocabulary = sorted({word.lower() for row in rows for word in data.words(row.sentence)})
 
     folders = []
     for name, recipe in recipes.items():
-        folder = Path("runs") / f"mlm-{name}-{Path(dataset.name).name}-seed{args.seed}"
+        folder = Path("runs") / f"mlm-{name}-{Path(dataset.name).name}-seed{options.seed}"
         folders.append(folder := folder if not args.out else args.out / name if len(recipes) > 1 else args.out)
-        flags = {"recipe": name, "model": args.model, "per_cell": args.per_cell} | asdict(recipe)
+        flags = {"arch": "bert", "recipe": name, "model": source, "per_cell": args.per_cell} | asdict(recipe)
         with training_run.open_run(folder, "mlm", flags, dataset, options) as record:
             if record["finished"]:
                 continue
@@ -145,12 +148,23 @@ def main(argv: Argv = None) -> None:
             if RANK == 0:
                 meter = Meter(models[name], tokenizer)
                 measured = {key: measure(meter, items, prepositions, unigram) for key, items in sources.items()}
-                about = {"unit": "bits", "prepositions": prepositions} | baselines
-                write_json(folder / "surprisal.json", about | measured)
+                about = {"unit": "bits", "prepositions": prepositions, "profile": profile(meter, rows, sources)}
+                write_json(folder / "surprisal.json", about | baselines | measured)
             known = vocabulary if recipe.epochs else None
             training_run.finish(
-                folder, record, models[name], tokenizer, state, vocabulary=known, revision=hub.revision(args.model)
+                folder, record, models[name], tokenizer, state, vocabulary=known, revision=hub.revision(source)
             )
+    return folders
+
+
+@command
+def main(argv: Argv = None) -> None:
+    args = parse_flags(argv)
+    options, dataset = settings(Options, args), data.find(args.data, "cogs", Format.of(args))
+    rows, dev = data.train_and_dev(dataset, bare=True)
+    if not args.allow_overlap:
+        data.refuse_overlap(dataset, rows, bare=True)
+    folders = left_to_right.RUNNERS.get(args.arch, train_berts)(settings(Request, args), dataset, rows, dev, options)
     if RANK == 0:
         tables = summary.surprisal_tables([run_folder.summary(folder) for folder in folders])
         print("\n".join(table.text() for table in tables), end="")

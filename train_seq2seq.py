@@ -33,6 +33,8 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--init", choices=("pretrained", "random"), help="where the weights start (pretrained)")
     add("--trim-vocab", action=argparse.BooleanOptionalAction, help="a smaller softmax (on, except for verbatim)")
     add("--nonce", action="store_true", help="replace the held-out words by made-up ones in every split")
+    add("--expose", metavar="FILE", help="sentences without LFs, to be learnt as strings before the pairs")
+    add("--expose-steps", type=number(int, 1), metavar="N", help="of that stage (or else it has the pairs' schedule)")
     add("--position-lr", type=number(float, 1e-12), help="peak learning rate of the relative position tables")
     add("--snapshots", action="store_true", help="keep the weights of each dev check, for evaluate.py --step")
     training_run.add_flags(flags, "recogs_v1")

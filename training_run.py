@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     import torch
     from tokenizers import Tokenizer
 
-    from model import Model
     from progress import State
 
 PRECISIONS = ("auto", "fp32", "bf16")
@@ -128,7 +127,7 @@ def close(folder: Path, record: Record, work: str) -> None:
     notice(f"saved {folder}: {record['examples_seen']:,} examples in {duration(record['seconds'])}, {work}")
 
 
-def finish(folder: Path, record: Record, model: "Model", tokenizer: "Tokenizer", state: "State", **more: Any) -> None:
+def finish(folder: Path, record: Record, model: Any, tokenizer: "Tokenizer", state: "State", **more: Any) -> None:
     """Save a network, and close its run."""
     import torch
 

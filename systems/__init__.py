@@ -24,6 +24,7 @@ class System(NamedTuple):
     constrained: bool = False  # whether it has constraints that --unconstrained lifts
 
 
+OUTSIDE = "outside"  # the --arch, in a report, of predictions that were made elsewhere
 BIASED = "designed knowing what gen holds out"
 # By --arch, --head and --target. Without --target, the first line that fits is taken.
 SYSTEMS = {
@@ -35,6 +36,7 @@ SYSTEMS = {
     ("transformer", "decoder", "verbatim"): System(
         "transformer", "Transformer", "Wu et al.'s, from random weights", True
     ),
+    ("cbr", "decoder", "verbatim"): System("cbr", "cue-based", "makes one retrieval a token; from random weights"),
     ("grammar", "decoder", "verbatim"): System("induced", "grammar", f"counts rules, by a method {BIASED}"),
 }
 
@@ -51,6 +53,8 @@ class Spec:
     head: str = "decoder"
     trim_vocab: bool | None = None
     nonce: bool = False
+    expose: str | None = None
+    expose_steps: int | None = None
 
     @staticmethod
     def of(record: run_folder.Record) -> "Spec":
@@ -60,6 +64,8 @@ class Spec:
 
     @property
     def system(self) -> System:
+        if self.arch == OUTSIDE:
+            return System("", "{}", "someone's predictions, scored here")
         if (found := SYSTEMS.get((self.arch, self.head, self.target or ""))) is None:
             raise UserError(f"--arch {self.arch} with --head {self.head} cannot write --target {self.target}")
         return found
@@ -69,12 +75,14 @@ class Spec:
         words = [self.system.name.format(f"T5-{self.size}" if self.size else Path(self.model or "").name)]
         if self.init == "random" and random:
             words.append(random)
+        if self.expose:
+            words.append(f"after {Path(self.expose).stem}")
         return [*words, nonce] if self.nonce else words
 
     def folder_name(self, data_name: str, seed: int) -> str:
         name, *rest = self.words("" if self.size == "tiny" else "random", "nonce")
         name = name if self.model and not self.size else name.removeprefix("T5-").lower()
-        return "-".join([name.replace(" ", "-"), *rest, Path(data_name).name, f"seed{seed}"])
+        return "-".join([*(word.replace(" ", "-") for word in (name, *rest)), Path(data_name).name, f"seed{seed}"])
 
 
 def module(spec: Spec) -> ModuleType:
@@ -86,7 +94,11 @@ def settle(spec: Spec) -> Spec:
     targets = [target for arch, head, target in SYSTEMS if (arch, head) == (spec.arch, spec.head)]
     if not targets:
         raise UserError(f"--arch {spec.arch} has no --head {spec.head}")
+    if spec.expose_steps and not spec.expose:
+        raise UserError("--expose-steps needs --expose")
     spec = replace(spec, target=spec.target or targets[0])
+    if spec.expose and not module(spec).Trainer.WRITES:
+        raise UserError(f"--expose needs a network that writes tokens, which a {spec.system.name.split()[-1]} is not")
     return module(spec).Trainer.settle(spec)
 
 

@@ -26,6 +26,7 @@ class Trainer(ABC):
     """Making one does all that comes before the run folder is touched."""
 
     NEEDS_LFS = True  # or else any strings will do as outputs
+    WRITES = False  # whether it is a network whose targets are tokens, as its sources are
 
     def __init__(self, spec: Spec, dataset: Dataset, options: Options) -> None:
         self.spec, self.dataset, self.options = spec, dataset, options

@@ -122,7 +122,7 @@ class Parser(base.Parser):
         for verdict in verdicts:
             if verdict.cause and not verdict.prediction:
                 verdict = verdict._replace(cause="no parse")
-            elif verdict.cause and verdict.cause != "names or order":
+            elif verdict.cause and verdict.cause not in ("names or order", "other valid reading"):
                 readings = self.readings(verdict.row.sentence)
                 ambiguous += len(readings) > 1
                 if any(exact_match(verdict.row.lf, reading["lf"]) for reading in readings):

@@ -142,7 +142,7 @@ class Categories:
 
     def of(self, pair: Pair) -> dict[str, str]:
         """A node goes by the role that reaches it, or else by the roles that it has."""
-        nouns = dict.fromkeys(pair.nodes, True) | {x: role in self.of_nouns for role, x, _ in pair.edges}
+        nouns = dict.fromkeys(pair.nodes, True) | {x: False for role, x, _ in pair.edges if role not in self.of_nouns}
         nouns |= {y: role in self.to_nouns for role, _, y in pair.edges if y in nouns}
         return {x: NOUN if noun else CLAUSE for x, noun in nouns.items()}
 

@@ -85,6 +85,7 @@ class LSTM(nn.Module):
 
 class Trainer(network.Trainer):
     RECIPE = Recipe(epochs=200, lr=8e-4, batch_size=512, warmup=0.1, dropout=0.3, weight_decay=0.01, clip=None)
+    MAX_TOKENS = 8192
 
     @classmethod
     def build(cls, spec: Spec, codec: Codec, recipe: Recipe) -> LSTM:

@@ -2,9 +2,10 @@
 
 import math
 import random
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from model import EOS
 from progress import State
 from run_folder import Record
 from scoring import Result, Verdict
-from systems import Spec, base, fresh_variables
+from systems import Spec, base, exposure, fresh_variables
 from systems.base import Output
 from systems.trimming import Trimmed, tokens_of
 from training import Example, Model, Recipe
@@ -54,17 +55,20 @@ def examples_of(rows: list[Row], codec: Codec) -> list[Example]:
 class Trainer(base.Trainer):
     """As it stands, of a model that writes each output as the data has it."""
 
-    NEEDS_LFS, RECIPE, WRITES = False, Recipe(0, 0, 0), True  # WRITES: whether targets are tokens, as sources are
+    NEEDS_LFS, RECIPE, WRITES = False, Recipe(0, 0, 0), True
+    MAX_TOKENS: int | None = None  # in a pass. A recurrent model is slow on the few rows that would otherwise fit
 
     def __init__(self, spec: Spec, dataset: Dataset, options: Options) -> None:
-        super().__init__(spec, dataset, options)
+        super().__init__(spec, dataset, replace(options, max_tokens=options.max_tokens or self.MAX_TOKENS))
         self.recipe, self.device = self.own_recipe(spec).with_flags(options), devices.start(options.device)
         rows, dev = data.train_and_dev(dataset)
         rows, dev = self.admit(rows), data.with_nonce(dev) if spec.nonce else dev
         if not dataset.has("dev"):
             self.learnt["held_out"] = len(dev)
         dev = random.Random(0).sample(dev, min(len(dev), DEV_ROWS.get(self.device.type, 3000)))
+        self.exposed = exposure.read(spec, dataset, options)
         self.codec, self.examples, self.dev = self.encode(rows, dev)
+        self.exposure = exposure.Stage(self.exposed, rows, self.codec, MAX_SOURCE) if self.exposed else None
         for source, target in self.examples + self.dev:
             if len(source) > MAX_SOURCE or len(target) > MAX_TARGET:
                 size = f"{len(source):,} tokens and its output {len(target):,}; the limits are {MAX_SOURCE:,}"
@@ -79,7 +83,7 @@ class Trainer(base.Trainer):
         return cls.RECIPE
 
     def tokenizer(self, rows: list[Row]) -> t5_load.Tokenizer:
-        return t5_load.word_tokenizer(" ".join([*data.words(row.sentence), row.lf]) for row in rows)
+        return t5_load.word_tokenizer(" ".join([*data.words(row.sentence), row.lf]) for row in rows + self.exposed)
 
     def encode(self, rows: list[Row], dev: list[Row]) -> tuple[Codec, list[Example], list[Example]]:
         check_reproducible(rows, codec := Codec(self.tokenizer(rows)))
@@ -90,7 +94,7 @@ class Trainer(base.Trainer):
     def build(cls, spec: Spec, codec: Codec, recipe: Recipe) -> Model: ...
 
     def flags(self) -> Record:
-        return super().flags() | asdict(self.recipe)
+        return super().flags() | asdict(self.recipe) | (self.exposure.flags() if self.exposure else {})
 
     def save(self, folder: Path) -> None:
         """Any files beside the model and the tokenizer."""
@@ -100,6 +104,9 @@ class Trainer(base.Trainer):
         precision = training_run.settle_precision(folder, record, self.device, self.options.precision)
         size = f"{sum(p.numel() for p in model.parameters()):,} parameters on {len(examples):,} rows"
         notice(f"training {size} of {self.dataset.name}, on {self.device} in {precision}, into {folder}")
+        if self.exposure:
+            recipe = exposure.recipe_of(self.recipe, self.spec)
+            self.learnt["exposure"] = self.exposure.train(model, recipe, folder, self.options, precision)
         vocabulary = sorted(tokens_of(examples, True)) if trim and self.WRITES else None
         trimmed = Trimmed(model, [examples, dev] if trim else [], self.WRITES)
 
@@ -147,7 +154,7 @@ class Parser(base.Parser):
 
     def room(self, sources: list[Sequence[int]]) -> tuple[list[int], int]:
         """The room that each source takes in a batch, and the room in one."""
-        keys = sum(len(w) for name, w in self.model.decoder.named_parameters() if name.endswith("attention.k.weight"))
+        keys = sum(len(w) for name, w in self.model.named_parameters() if re.match(r"decoder.*attention\.k\.w", name))
         return [self.limit(source) + len(source) for source in sources], CACHE_BYTES // (8 * max(keys, 512))
 
     def batches(self, sentences: Sequence[str]) -> Iterator[list[str]]:

@@ -50,7 +50,7 @@ def test_install(tmp_path, small_bert, small_data):
         "train-mlm --recipe paper --per-cell 2 --out runs/mlm --data", small_data, "--model", small_bert
     )
     assert "surprisal_bits" in nanocogs("surprisal --run runs/mlm --probes probes.tsv")
-    assert "Table 4" in nanocogs("report")
+    assert "T5-tiny tagger" in nanocogs("report")
     nanocogs("train-seq2seq --arch grammar --out rules --data", small_data)
     run(*pip, "install", "--no-compile", "evaluate")
     code = "import evaluate, nanocogs; print(nanocogs.load('rules').parse('A fox fell.'), evaluate.load.__module__)"

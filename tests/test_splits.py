@@ -1,0 +1,182 @@
+"""New data sets from old ones, ambiguous attachment, and exposure."""
+
+import json
+import os
+import random
+import signal
+from itertools import islice
+
+import pytest
+from conftest import args, real
+
+import attachment
+import data
+import evaluate
+import splits
+import train_seq2seq
+import training
+from data import Row
+from logical_form import depth, exact_match
+from reader import tsv
+from systems import chart, rules
+from systems.sampling import Sampler
+from targets import distinct
+
+NOUNS = "Ada ( 0 ) ; * pie ( 3 ) ; mat ( 6 ) ; "
+ATE = Row(
+    "Ada ate the pie on a mat .",
+    NOUNS + "nmod . on ( 3 , 6 ) AND eat ( 1 ) AND agent ( 1 , 0 ) AND theme ( 1 , 3 )",
+    "x",
+)
+
+
+def make(folder, source, flags):
+    splits.main(args("--data", source, "--out", folder, *flags.split()))
+    dataset = data.find(str(folder), "")
+    return {split: dataset.rows(split) for split in data.SPLITS}
+
+
+def test_held_out_rows_move_to_gen(small_data, tmp_path):
+    old, new = (
+        data.find(str(small_data), ""),
+        make(tmp_path / "new", small_data, "--hold-out ccomp>recipient --max-depth 1"),
+    )
+    for row in new["train"] + new["dev"] + new["test"]:
+        assert max(depth(row.lf, "ccomp"), depth(row.lf, "nmod")) <= 1
+        assert not ("ccomp" in row.lf and "recipient" in row.lf)
+    record = json.loads((tmp_path / "new/splits.json").read_text())
+    assert {"ccomp>recipient", "cp_depth_over_1", "pp_depth_over_1"} <= record["rows"]["gen"].keys()
+    assert sum(map(len, new.values())) + record["dropped_for_new_words"] == sum(len(old.rows(s)) for s in data.SPLITS)
+    words = {split: {word.lower() for row in new[split] for word in row.sentence.split()} for split in new}
+    assert words["gen"] <= words["train"]
+
+
+def test_a_path_follows_edges():
+    edges = [("agent", "e", "a"), ("theme", "e", "b"), ("nmod.on", "b", "c")]
+    found = [
+        splits.has_path(edges, path.split(">")) for path in ("theme>nmod", "nmod.on", "agent>nmod", "nmod.in", "nm")
+    ]
+    assert found == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    "flags,cause",
+    [
+        ("--hold-out agnet", "no role 'agnet'"),
+        ("--hold-out agent>nmod", "matches no row"),
+        ("--max-depth 9", "matches no row"),
+        ("--hold-out agent --hold-out theme", "every sentence of train"),
+        ("--seed 1", "nothing to do"),
+    ],
+)
+def test_a_refusal_writes_nothing(small_data, tmp_path, fails, flags, cause):
+    assert cause in fails(splits.main, "--data", small_data, "--out", tmp_path / "new", *flags.split())
+    assert not list(tmp_path.iterdir())
+    assert "in use" in fails(splits.main, "--data", small_data, "--out", small_data, "--sample", 1)
+
+
+def test_sampled_pairs_are_new_bounded_and_the_same_for_a_seed(small_data, tmp_path):
+    flags = "--sample 600 --sample-depth 5 --exposure 300"
+    made = [
+        make(tmp_path / name, small_data, f"{flags} --seed {seed}") for name, seed in zip("abc", (1, 1, 2), strict=True)
+    ]
+    assert all(path.read_bytes() == (tmp_path / "b" / path.name).read_bytes() for path in (tmp_path / "a").iterdir())
+    assert made[0]["train"] != made[2]["train"]
+    sampled = [row for row in made[0]["train"] if row.category == "sampled"]
+    exposed = {
+        name: (tmp_path / f"a/{name}.txt").read_text().splitlines() for name in ("exposure", "exposure-familiar")
+    }
+    everything = [*(row.sentence for rows in made[0].values() for row in rows), *sum(exposed.values(), [])]
+    assert len(sampled) == 600 and len(set(everything)) == len(everything)
+    assert {depth(row.lf, role) for row in sampled for role in ("ccomp", "nmod")} == set(range(6))
+
+    def unseen(sentence):
+        return sentence.count(" that ") > 2 or sentence.split()[2] in ("in", "on", "beside")
+
+    assert any(map(unseen, exposed["exposure"])) and not any(map(unseen, exposed["exposure-familiar"]))
+
+
+@pytest.mark.parametrize("name", ["cogs", "slog", "recogs_v2"])
+def test_a_sampled_lf_is_a_reading_of_its_sentence(name):
+    sampler = Sampler(distinct(real(name).rows("train")[::40]), random.Random(0))
+    parser = chart.Chart(sampler.grammar)
+    for row in islice(sampler.rows({"cp": 3, "pp": 3, "rc": 2}, anywhere=True), 150):
+        trees = islice(chart.readings(parser.parse(row.sentence.split())), 500)
+        assert any(exact_match(row.lf, rules.logical_form(sampler.grammar, tree)) for _, tree in trees), row
+
+
+def test_the_fair_gen_has_one_set_of_lengths(tmp_path, small_data, monkeypatch):
+    monkeypatch.setattr(splits, "FAIR_ROWS", 2)
+    gen = make(tmp_path / "fair", small_data, "--fair --exposure 10")["gen"]
+    for name, deep in ("familiar", ""), ("modifier_in_new_place", ""), ("deeper_cp", "ccomp"), ("deeper_pp", "nmod"):
+        rows = [row for row in gen if row.kind == name]
+        assert sorted(len(row.sentence.split()) for row in rows) == sorted([*splits.FAIR_LENGTHS] * 2)
+        assert all((depth(row.lf, role) > 2) == (role == deep) for row in rows for role in ("ccomp", "nmod"))
+
+
+def test_only_a_pp_that_ends_its_sentence_is_ambiguous():
+    (moved,) = attachment.balance([ATE], 1, random.Random(0))
+    assert moved == Row(ATE.sentence, ATE.lf.replace("on ( 3 ,", "on ( 1 ,"), "x+ambiguous")
+    assert attachment.balance([moved], 0, random.Random(0))[0].lf == ATE.lf
+    subject = Row(
+        "The pie on a mat fell .",
+        "* pie ( 3 ) ; mat ( 6 ) ; nmod . on ( 3 , 6 ) AND fall ( 1 ) AND theme ( 1 , 3 )",
+        "x",
+    )
+    assert not attachment.sites(subject)
+    lf = "* pie ( x _ 3 ) ; eat . theme ( x _ 1 , x _ 3 ) AND pie . nmod . on ( x _ 3 , x _ 6 ) AND mat ( x _ 6 )"
+    (moved,) = attachment.balance([ATE._replace(lf=lf)], 1, random.Random(0))
+    assert moved.lf == lf.replace("pie . nmod . on ( x _ 3", "eat . nmod . on ( x _ 1")
+
+
+def test_either_reading_is_right_and_each_is_counted(small_data, tmp_path, capsys):
+    new = make(tmp_path / "new", small_data, "--verb-attach 0.5")
+    old, marked = data.find(str(small_data), "").rows("train"), [r for r in new["train"] if r.kind != r.category]
+    moved = sum(a.lf != b.lf for a, b in zip(old, new["train"], strict=True))
+    assert len(marked) > 40 and abs(moved - len(marked) / 2) <= 1
+    (tmp_path / "nouns.tsv").write_text(tsv([("sentence", "prediction"), *(row[:2] for row in old)]))
+    evaluate.main(args("--predictions", tmp_path / "nouns.tsv", "--gold", tmp_path / "new/train.tsv", "--json"))
+    result = json.loads(capsys.readouterr().out)
+    assert result["overall"]["percent"] == 100 and result["attachment"]["verb"] == {
+        "noun": moved,
+        "verb": 0,
+        "neither": 0,
+    }
+    train_seq2seq.main(args("--arch", "grammar", "--data", tmp_path / "new", "--out", tmp_path / "run"))
+    evaluate.main(args("--run", tmp_path / "run", "--split", "test", "--json"))
+    assert json.loads(capsys.readouterr().out)["overall"]["percent"] == 100
+
+
+def test_exposure_comes_first_and_resumes_in_either_stage(small_data, tmp_path, monkeypatch, fails):
+    text = tmp_path / "text.txt"
+    text.write_text("The fox on a roof sang.\nAda said that a zebra fell.\n")
+    flags = args(
+        *"--size tiny --target frames --max-steps 3 --batch-size 2 --precision fp32 --data".split(), small_data
+    )
+    exposing = [*flags, "--expose", str(text), "--expose-steps", "4"]
+    monkeypatch.setattr("systems.exposure.PER_CELL", 1)
+    train_seq2seq.main([*exposing, "--out", str(tmp_path / "whole")])
+    record = json.loads((tmp_path / "whole/run.json").read_text())
+    assert (record["steps"], record["exposure"]["steps"]) == (3, 4) and record["exposure"]["surprisal"][
+        "subject_pp 1"
+    ] > 0
+    assert "zebra" in (tmp_path / "whole/tokenizer.json").read_text()
+
+    update, steps = training.Learner.update, []
+
+    def interrupted(*given):
+        steps.append(len(steps))
+        if len(steps) in (2, 5):
+            os.kill(os.getpid(), signal.SIGTERM)
+        return update(*given)
+
+    monkeypatch.setattr(training.Learner, "update", interrupted)
+    for _ in range(2):
+        with pytest.raises(SystemExit):
+            train_seq2seq.main([*exposing, "--out", str(tmp_path / "parts"), "--resume"])
+    train_seq2seq.main([*exposing, "--out", str(tmp_path / "parts"), "--resume"])
+    assert len(steps) == 7 and len({(tmp_path / n / "model.safetensors").read_bytes() for n in ("whole", "parts")}) == 1
+
+    assert "writes tokens" in fails(train_seq2seq.main, "--head", "tagger", "--expose", text)
+    text.write_text(data.find(str(small_data), "").rows("gen")[0].sentence)
+    assert f"gen sentence(s) occur in {text}" in fails(train_seq2seq.main, *exposing, "--out", tmp_path / "leak")
