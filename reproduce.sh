@@ -4,19 +4,23 @@
 #
 #   ./reproduce.sh                 everything
 #   ./reproduce.sh tagger mlm      only these parts
+#   ./reproduce.sh baselines       a part of `unrecorded`: an experiment that has no record yet
 #   QUICK=1 ./reproduce.sh         two steps and a few rows of each, in quick/, to see that all of it runs
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="table4 verbatim grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm"
-seeds="0 1 2" few_steps="" few_rows=""
+parts="table4 verbatim grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right fair"
+unrecorded="baselines exposure sampled"
+seeds="0 1 2" few_steps="" few_rows="" few_probes=""
 if [ -n "${QUICK:-}" ]; then
-  seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8"
+  seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
   mkdir -p quick && cd quick
 fi
 
 train() { "$python" "$here/train_seq2seq.py" --data recogs_v1 --out "runs/$1" --resume "${@:2}" $few_steps; }
 evaluate() { "$python" "$here/evaluate.py" --run "runs/$1" "${@:2}" $few_rows; }
+train_lm() { "$python" "$here/train_mlm.py" --data cogs --resume "$@" $few_steps $few_probes; }
+split() { [ -d "data/$1" ] || "$python" "$here/splits.py" --data recogs_v1 --out "data/$1" "${@:2}"; }
 
 # score FOLDER FLAGS...: with and without constraints
 score() {
@@ -111,18 +115,64 @@ scratch() {  # wants a GPU
   done
 }
 
+# link FOLDER: a language model's surprisal, against the verdicts of table4's T5 with fresh variables
+link() {
+  local verdicts=(runs/small-verbatim-120/predictions-gen-limit*-fresh.tsv)
+  [ -f "${verdicts[0]}" ] || { table4; verdicts=(${verdicts[0]}); }
+  "$python" "$here/surprisal.py" --run "runs/$1" --verdicts "${verdicts[0]}"
+}
+
 mlm() {
-  canonical
-  local verdicts=(runs/small-canonical/predictions-gen-limit1*.tsv)
   for seed in $seeds; do
-    "$python" "$here/train_mlm.py" --data cogs --recipe paper converged pretrained shifted --seed $seed --resume \
-      --precision fp32 $few_steps
-    "$python" "$here/surprisal.py" --run runs/mlm-converged-cogs-seed$seed --verdicts "${verdicts[0]}"
+    train_lm --recipe paper converged pretrained shifted --seed $seed --precision fp32
+    link mlm-converged-cogs-seed$seed
   done
 }
 
+left_to_right() {
+  train_lm --arch gpt2
+  for seed in $seeds; do
+    train_lm --arch cbr --seed $seed --precision bf16
+    link mlm-cbr-cogs-seed$seed
+  done
+  for ablation in "--attention none" "--attention uniform" "--alpha 0"; do
+    train_lm --arch cbr $ablation --precision bf16
+  done
+}
+
+fair() {
+  split fair --fair
+  train grammar-fair --arch grammar --data data/fair
+  evaluate grammar-fair
+}
+
+baselines() {
+  for data in cogs recogs_v1; do
+    for arch in transformer lstm cbr; do parser $arch-$data --arch $arch --data $data --minutes 45 --precision auto; done
+  done
+}
+
+exposure() {
+  local tiny="--size tiny --target frames --patience 0" rows=gen-limit200-unconstrained steps=1000 name
+  [ -z "${QUICK:-}" ] || rows=gen-limit1-max_length8-unconstrained steps=2
+  split exposure --exposure 20000
+  for seed in $seeds; do
+    train unexposed-seed$seed $tiny --seed $seed --max-steps 4000
+    for name in exposure exposure-familiar; do
+      train $name-seed$seed $tiny --seed $seed --max-steps 3000 --expose data/exposure/$name.txt --expose-steps $steps
+    done
+    for name in unexposed exposure exposure-familiar; do evaluate $name-seed$seed --limit 200 --unconstrained; done
+  done
+  "$python" "$here/report.py" --compare "runs/exposure-familiar-seed*" "runs/exposure-seed*" --evaluation $rows
+}
+
+sampled() {
+  split sampled --sample 30000
+  parser small-canonical-sampled --data data/sampled --target canonical --minutes 120 --precision auto
+}
+
 for part in "$@"; do
-  [[ " $parts " == *" $part "* ]] || { echo "error: no part '$part'; the parts are: $parts" >&2; exit 1; }
+  [[ " $parts $unrecorded " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts $unrecorded" >&2; exit 1; }
 done
 for part in ${*:-$parts}; do $part; done
 "$python" "$here/report.py" runs
