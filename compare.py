@@ -2,21 +2,23 @@
 
 import glob
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
-from statistics import mean, variance
+from statistics import fmean as mean
+from statistics import variance
 
 import accuracy
 import data
 import run_folder
 import scoring
 import stats
+import summary
 from cli import UserError, notice
 from scoring import Verdict
 from tables import Table, percent
 
 SHOWN = 10  # of the rows that differ; a file has them all
-Key = tuple[str, str]  # sentence, category
+Key = tuple[str, str, int]  # sentence, category, and which of their copies
 Side = list[dict[Key, Verdict]]  # for each seed
 
 
@@ -36,24 +38,25 @@ def verdict_file(folder: Path, evaluation: str | None) -> Path:
 
 def read_side(name: str, evaluation: str | None) -> Side:
     """A file of verdicts, a run or a folder of runs; or several of them, by commas or by a pattern."""
-    parts = [name] if Path(name).exists() else name.split(",")
-    places = [
-        Path(found)
-        for part in parts
-        for found in ([part] if Path(part).exists() else sorted(glob.glob(part)) or [part])
-    ]
-    files = []
-    for place in places:
-        if not place.exists():
-            raise UserError(f"{place} does not exist")
-        runs = [path.parent for path in sorted(place.glob("*/run.json"))] or [place]
-        files += [verdict_file(run, evaluation) if run.is_dir() else run for run in runs]
+    places = []
+    for part in [name] if Path(name).exists() else name.split(","):
+        if not (found := [part] if Path(part).exists() else sorted(glob.glob(part))):
+            raise UserError(f"{part} does not exist")
+        for place in map(Path, found):
+            places += [path.parent for path in sorted(place.glob("*/run.json"))] or [place]
+    files = [verdict_file(place, evaluation) if place.is_dir() else place for place in dict.fromkeys(places)]
+    if len(systems := summary.group([run_folder.read(place) for place in places if place.is_dir()], "parser")) > 1:
+        raise UserError(f"{name} holds runs that differ in more than their seed: {' and '.join(list(systems)[:2])}")
     notice(f"{name} is {', '.join(map(str, files))}")
-    return [{key_of(v): v for v in scoring.read_verdicts(path)} for path in dict.fromkeys(files)]
+    return [by_row(scoring.read_verdicts(path)) for path in files]
 
 
-def key_of(verdict: Verdict) -> Key:
-    return data.sentence_key(verdict.row.sentence or verdict.row.lf), verdict.row.kind
+def by_row(verdicts: list[Verdict]) -> dict[Key, Verdict]:
+    found, seen = {}, Counter[tuple[str, str]]()
+    for verdict in verdicts:
+        seen[row := (data.sentence_key(verdict.row.sentence or verdict.row.lf), verdict.row.kind)] += 1
+        found[*row, seen[row]] = verdict
+    return found
 
 
 def difference(a: Side, b: Side, keys: list[Key]) -> tuple[list[str], float]:

@@ -65,7 +65,7 @@ def sign_test(wins: int, losses: int) -> float:
     """The exact two-sided p-value; for two runs on the same rows, this is McNemar's."""
     n, log_factorial = wins + losses, lambda k: math.lgamma(k + 1)
     terms = (log_factorial(n) - log_factorial(k) - log_factorial(n - k) for k in range(min(wins, losses) + 1))
-    return min(1.0, 2 * sum(math.exp(term - n * math.log(2)) for term in terms))
+    return min(1.0, max(1e-300, 2 * sum(math.exp(term - n * math.log(2)) for term in terms)))
 
 
 def holm(ps: Sequence[float]) -> list[float]:
