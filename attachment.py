@@ -1,5 +1,6 @@
 """PPs that could modify a noun or its verb, as in `ate the cake on the table`: find them, move them, score them."""
 
+import math
 import random
 import re
 from collections import Counter
@@ -11,50 +12,57 @@ from data import AMBIGUOUS, Row, words
 from logical_form import Conjunct, exact_match, graph, is_cogs_style, parse, spell
 
 NOUN, VERB = "noun", "verb"
-MAX_SITES = 6  # in one row; more need that many sentences in it
+MAX_READINGS = 1000  # of one row; a row with more needs several sentences, and its last ones keep gold's reading
 
 
 class Site(NamedTuple):
-    """A PP that follows an argument of a verb, and ends its sentence."""
+    """PPs, each inside the one before, that follow an argument of a verb and end its sentence."""
 
-    given: Conjunct
-    readings: dict[str, Conjunct]  # by what it modifies
+    given: list[Conjunct]
+    readings: list[list[Conjunct]]  # in the first, each PP modifies a noun; in the others, each in turn the verb
 
 
 def sites(row: Row) -> list[Site]:
     if "nmod" not in row.lf or not (conjuncts := parse(row.lf)):
         return []
-    g, cogs, sentence = graph(conjuncts), is_cogs_style(conjuncts), words(row.sentence)
+    g, cogs, sentence = graph(conjuncts), is_cogs_style(conjuncts), words(row.sentence.lower())  # TV is tv
     lemma = {x: name.lstrip("*") for name, x in g.nodes}
-    pps = [(x, role.removeprefix("nmod."), y) for role, x, y in g.edges if role.startswith("nmod.")]
+    edges = list(zip([c for c in conjuncts if len(c[1]) > 1], g.edges, strict=True))
+    pps = [(given, x, role.removeprefix("nmod."), y) for given, (role, x, y) in edges if role.startswith("nmod.")]
     arguments = [(x, y) for role, x, y in g.edges[::-1] if not role.startswith("nmod")]  # of two like nouns, the later
-    inner, found = {x: (preposition, y) for x, preposition, y in pps}, []
-    spoken = {*lemma.values(), *(preposition for _, preposition, _ in pps), ".", "?"}
+    inner, found = {pp[1]: pp for pp in pps}, []
+    spoken = {*map(str.lower, lemma.values()), *(preposition for _, _, preposition, _ in pps), ".", "?"}
     whole = f" {' '.join(sentence)}"
     text = f" {' '.join(word for word in sentence if word in spoken)} "  # without articles and inflected verbs
-    for given, (role, head, place) in zip([c for c in conjuncts if len(c[1]) > 1], g.edges, strict=True):
-        if not role.startswith("nmod.") or place not in lemma:
+
+    def attached(head: str, preposition: str, place: str) -> Conjunct:
+        return f"{lemma[head]}.nmod.{preposition}" if cogs else f"nmod.{preposition}", (head, place)
+
+    for chain in ([pp] for pp in pps):
+        while chain[-1][3] in inner and len(chain) <= len(pps):
+            chain.append(inner[chain[-1][3]])
+        given, heads, prepositions, places = zip(*chain, strict=True)
+        if not lemma.keys() >= set(places):
             continue
-        phrase, last = [role.removeprefix("nmod."), lemma[place]], place
-        while last in inner and len(phrase) <= 2 * len(pps):
-            phrase += [inner[last][0], lemma.get(last := inner[last][1], "")]
-        for verb, noun in (pair for pair in arguments if head in pair and lemma.keys() >= set(pair)):
-            start = f" {lemma[noun]} {' '.join(phrase)} "
-            if any(f"{start}{stop} " in text and f" {phrase[-1]} {stop}" in whole for stop in ".?"):
-                ends = {NOUN: noun, VERB: verb}
-                readings: dict[str, Conjunct] = {
-                    to: (f"{lemma[x]}.{role}" if cogs else role, (x, place)) for to, x in ends.items()
-                }
-                found.append(Site(given, readings))
+        phrase = " ".join(f"{word} {lemma[place]}" for word, place in zip(prepositions, places, strict=True))
+        for verb, noun in (pair for pair in arguments if heads[0] in pair and lemma.keys() >= set(pair)):
+            start, last = f" {lemma[noun]} {phrase} ".lower(), lemma[places[-1]].lower()
+            if any(f"{start}{stop} " in text and f" {last} {stop}" in whole for stop in ".?"):
+                low = list(map(attached, [noun, *heads[1:]], prepositions, places))
+                high = [[*low[:i], attached(verb, prepositions[i], places[i]), *low[i + 1 :]] for i in range(len(low))]
+                found.append(Site(list(given), [low, *high]))
                 break
-    return found[:MAX_SITES]
+    while math.prod(len(site.readings) for site in found) > MAX_READINGS:
+        found.pop()
+    return found
 
 
-def reading(lf: str, chosen: Sequence[tuple[Site, str]]) -> str:
-    """The LF with each of these PPs attached as said."""
-    for site, to in chosen:
-        pattern = r"\s*".join(map(re.escape, spell(site.given).split()))
-        lf = re.sub(rf"(?<![\w.]){pattern}", spell(site.readings[to]).replace("\\", r"\\"), lf, count=1)
+def reading(lf: str, found: Sequence[Site], choices: Sequence[int]) -> str:
+    """The LF with the chosen reading of each site."""
+    for site, choice in zip(found, choices, strict=True):
+        for old, new in set(zip(site.given, site.readings[choice], strict=True)) - {(c, c) for c in site.given}:
+            pattern = r"\s*".join(map(re.escape, spell(old).split()))
+            lf = re.sub(rf"(?<![\w.]){pattern}", spell(new).replace("\\", r"\\"), lf, count=1)
     return lf
 
 
@@ -67,17 +75,17 @@ def balance(rows: list[Row], share: float, rng: random.Random) -> list[Row]:
         to_verb.update(rng.sample(keys, round(share * len(keys))))
     made = []
     for row, each in zip(rows, found, strict=True):
-        chosen = [(site, VERB if (row.sentence, i) in to_verb else NOUN) for i, site in enumerate(each)]
-        made.append(Row(row.sentence, reading(row.lf, chosen), row.kind + AMBIGUOUS) if each else row)
+        choices = [int((row.sentence, i) in to_verb) for i in range(len(each))]
+        made.append(Row(row.sentence, reading(row.lf, each, choices), row.kind + AMBIGUOUS) if each else row)
     return made
 
 
 def taken(row: Row, prediction: str, ignore_case: bool = False) -> list[str] | None:
     """What each ambiguous PP modifies in the prediction; None unless it is one of the row's readings."""
     found = sites(row)
-    for choice in product((NOUN, VERB), repeat=len(found)):
-        if exact_match(reading(row.lf, list(zip(found, choice, strict=True))), prediction, ignore_case):
-            return list(choice)
+    for choices in product(*(range(len(site.readings)) for site in found)):
+        if exact_match(reading(row.lf, found, choices), prediction, ignore_case):
+            return [VERB if choice else NOUN for choice in choices]
     return None
 
 
@@ -85,7 +93,7 @@ def summarize(pairs: Sequence[tuple[Row, str]], ignore_case: bool) -> dict[str, 
     """Over the PPs of marked rows: by what gold attaches each to, what the prediction does."""
     counts = {NOUN: Counter[str](), VERB: Counter[str]()}
     for row, prediction in pairs:
-        gold = [VERB if site.given == site.readings[VERB] else NOUN for site in sites(row)]
+        gold = [NOUN if site.given == site.readings[0] else VERB for site in sites(row)]
         for given, to in zip(gold, taken(row, prediction, ignore_case) or ["neither"] * len(gold), strict=True):
             counts[given][to] += 1
     return {given: {to: count[to] for to in (NOUN, VERB, "neither")} for given, count in counts.items()}

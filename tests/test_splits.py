@@ -129,6 +129,15 @@ def test_only_a_pp_that_ends_its_sentence_is_ambiguous():
     assert moved.lf == lf.replace("pie . nmod . on ( x _ 3", "eat . nmod . on ( x _ 1")
 
 
+def test_any_one_pp_of_a_chain_may_go_to_the_verb():
+    lf = ATE.lf.replace("nmod", "box ( 9 ) ; nmod . in ( 6 , 9 ) AND nmod")
+    for share in 0, 1:
+        (row,) = attachment.balance([Row("Ada ate the pie on a mat in a BOX .", lf, "x")], share, random.Random(0))
+        first, second = lf.replace("on ( 3 ,", "on ( 1 ,"), lf.replace("in ( 6 ,", "in ( 1 ,")
+        assert [attachment.taken(row, each) for each in (lf, first, second)] == [["noun"], ["verb"], ["verb"]]
+        assert attachment.taken(row, lf.replace("in ( 6 ,", "in ( 0 ,")) is None
+
+
 def test_either_reading_is_right_and_each_is_counted(small_data, tmp_path, capsys):
     new = make(tmp_path / "new", small_data, "--verb-attach 0.5")
     old, marked = data.find(str(small_data), "").rows("train"), [r for r in new["train"] if r.kind != r.category]
