@@ -9,8 +9,8 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="table4 verbatim grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right fair"
-unrecorded="baselines exposure sampled"
+parts="verbatim grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right fair"
+unrecorded="table4 ablations baselines exposure sampled"
 seeds="0 1 2" few_steps="" few_rows="" few_probes=""
 if [ -n "${QUICK:-}" ]; then
   seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
@@ -19,7 +19,7 @@ fi
 
 train() { "$python" "$here/train_seq2seq.py" --data recogs_v1 --out "runs/$1" --resume "${@:2}" $few_steps; }
 evaluate() { "$python" "$here/evaluate.py" --run "runs/$1" "${@:2}" $few_rows; }
-train_lm() { "$python" "$here/train_mlm.py" --data cogs --resume "$@" $few_steps $few_probes; }
+train_lm() { "$python" "$here/train_mlm.py" --data cogs --precision fp32 --resume "$@" $few_steps $few_probes; }
 split() { [ -d "data/$1" ] || "$python" "$here/splits.py" --data recogs_v1 --out "data/$1" "${@:2}"; }
 
 # score FOLDER FLAGS...: with and without constraints
@@ -54,7 +54,7 @@ headline() {
 
 table4() {
   local run=small-verbatim-120 way name snapshot papers=()
-  train $run --trim-vocab --minutes 120 --snapshots --precision bf16
+  train $run --trim-vocab --minutes 120 --snapshots
   for name in obj_pp_to_subj_pp cp_recursion pp_recursion subj_to_obj_proper prim_to_obj_proper prim_to_subj_proper; do
     papers+=(--category $name)
   done
@@ -79,16 +79,16 @@ grammar() {
 }
 
 slog() {
-  parser small-canonical-slog --data slog --target canonical --minutes 45 --precision bf16
-  train small-tagger-slog --data slog --head tagger --minutes 10 --precision bf16
+  parser small-canonical-slog --data slog --target canonical --minutes 45
+  train small-tagger-slog --data slog --head tagger --minutes 10
   evaluate small-tagger-slog --limit 100
   evaluate small-tagger-slog --split test --limit 300
 }
 
 strings() {
-  train small-verbatim-scan_jump --data scan_jump --trim-vocab --minutes 30 --precision bf16
+  train small-verbatim-scan_jump --data scan_jump --trim-vocab --minutes 30
   evaluate small-verbatim-scan_jump --split test --limit 500
-  train small-verbatim-cogs_variable_free --data cogs_variable_free --trim-vocab --minutes 30 --precision bf16
+  train small-verbatim-cogs_variable_free --data cogs_variable_free --trim-vocab --minutes 30
   evaluate small-verbatim-cogs_variable_free --limit 50
   evaluate small-verbatim-cogs_variable_free --split test --limit 300
 }
@@ -115,30 +115,34 @@ scratch() {  # wants a GPU
   done
 }
 
-# link FOLDER: a language model's surprisal, against the verdicts of table4's T5 with fresh variables
+# link FOLDER: a language model's surprisal, against the verdicts of a parser that is stopped while it still errs
 link() {
-  local verdicts=(runs/small-verbatim-120/predictions-gen-limit*-fresh.tsv)
-  [ -f "${verdicts[0]}" ] || { table4; verdicts=(${verdicts[0]}); }
-  "$python" "$here/surprisal.py" --run "runs/$1" --verdicts "${verdicts[0]}"
+  local run=small-frames-12
+  if [ ! -f runs/$run/scores-test*-unconstrained.json ]; then
+    train $run --target frames --minutes 12 --precision fp32
+    evaluate $run --limit 50 --unconstrained
+    evaluate $run --split test --limit 300 --unconstrained
+  fi
+  "$python" "$here/surprisal.py" --run "runs/$1" --verdicts runs/$run/predictions-gen-limit*-unconstrained.tsv
 }
 
 mlm() {
   for seed in $seeds; do
-    train_lm --recipe paper converged pretrained shifted --seed $seed --precision fp32
+    train_lm --recipe paper converged pretrained shifted --seed $seed
     link mlm-converged-cogs-seed$seed
   done
 }
 
 left_to_right() {
   train_lm --arch gpt2
+  link mlm-distilgpt2-cogs-seed0
   for seed in $seeds; do
-    train_lm --arch cbr --seed $seed --precision bf16
+    train_lm --arch cbr --seed $seed
     link mlm-cbr-cogs-seed$seed
   done
-  for ablation in "--attention none" "--attention uniform" "--alpha 0"; do
-    train_lm --arch cbr $ablation --precision bf16
-  done
 }
+
+ablations() { for flag in "--attention none" "--attention uniform" "--alpha 0"; do train_lm --arch cbr $flag; done; }
 
 fair() {
   split fair --fair

@@ -113,6 +113,8 @@ def settle_precision(folder: Path, record: Record, device: "torch.device", asked
             raise UserError(f"cannot resume {folder}: --precision was {precision}, is {asked}")
     else:
         precision = devices.gather(devices.best_precision(device) if asked == "auto" else asked)[0]
+    if precision == "bf16" and devices.best_precision(device) != "bf16":
+        notice("warning: this hardware has no bf16, so it is emulated, and may be 20 times slower than fp32")
     record["precision"] = precision
     if RANK == 0:
         write_json(folder / "run.json", record)

@@ -46,7 +46,7 @@ def test_the_page_is_whole_and_users_text_stays_text(runs, tmp_path):
     page = (out / "index.html").read_text()
     assert all(text in page for text in ("Table 1", "Table 2", "Table 3", "Table 4", "Sample errors: &lt;b&gt;"))
     assert "<b>" not in page and "http" not in page.replace("base64,", "\0").split("\0")[0]
-    assert page.count('src="') == page.count('src="data:') == len(list(out.glob("*.svg"))) == 5
+    assert page.count('src="') == page.count('src="data:') == len(list(out.glob("*.svg"))) == 6
     assert NASTY in "".join(ElementTree.parse(next(out.glob("accuracy-by-category*"))).getroot().itertext())
     assert NASTY not in (out / "tables.md").read_text() + (out / "tables.tex").read_text()
 

@@ -21,6 +21,7 @@ import run_folder
 import t5_load
 import train_mlm
 import training
+import training_run
 from model import T5, T5Config
 from run_folder import CHECKPOINT
 from train_seq2seq import main
@@ -261,3 +262,10 @@ def test_two_processes_score_as_one(tagger_run, tmp_path, capsys):
     one = json.loads(capsys.readouterr().out)
     two = json.loads(torchrun("evaluate", "--json", "--device", "cpu", "--run", tmp_path / "two").stdout)
     assert one["categories"] == two["categories"] and one["overall"]["correct"] and two["decoded"] == 1100
+
+
+def test_emulated_bf16_gets_a_warning(tmp_path, monkeypatch, capsys):
+    for flags, warned in ("avx2", True), ("avx2 avx512_bf16", False):
+        monkeypatch.setattr(devices, "cpu_info", lambda flags=flags: flags)
+        assert training_run.settle_precision(tmp_path, {}, torch.device("cpu"), "bf16") == "bf16"
+        assert ("emulated" in capsys.readouterr().err) == warned
