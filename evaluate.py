@@ -140,6 +140,8 @@ def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
     caveat += known_faults(dataset.content(split))
     if trained_on and record.get("made", {}).get("sample"):
         caveat += f" {SAMPLED}"
+    if split == "gen" and record.get("made", {}).get("fair"):
+        caveat += " Its gen rows were drawn from the rules of --arch grammar."
     about = {"gold": f"{dataset.benchmark or Path(dataset.name).name} {split}", "split": split, "caveat": caveat}
     return about | {"benchmark": dataset.benchmark, "checksum": record["checksums"][split]}
 

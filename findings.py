@@ -52,9 +52,8 @@ def surprisal(records: Sequence[Record]) -> list[str]:
             said += f" and PPs from {bits('pp'):.1f} to {bits('pp', 12):.1f}."
         if not math.isnan(gap := bits("intransitive_thing") - bits("object_thing")):
             said += f" With a thing for a subject, as in the paper's example, the PP costs {gap:.1f} bits more."
-            said += (
-                f" At equal length, PP depth 4 costs {bits('pp_at_15', 4) - bits('pp_at_15'):.1f} more than depth 1."
-            )
+            shallow, deep = bits("pp_at_15"), bits("pp_at_15", 4)
+            said += f" At equal length, PP depth 1 costs {shallow:.1f} bits and depth 4 costs {deep:.1f}."
         found.append(said)
     return found
 

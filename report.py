@@ -23,7 +23,7 @@ import summary
 from cli import Argv, Flags, UserError, atomic, command, notice, printable, read_json, write_json, write_text
 from run_folder import Record
 from systems import OUTSIDE
-from tables import Table
+from tables import Table, latex_file
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem; color: #1c2126 }
@@ -198,7 +198,8 @@ def keep(records: list[Record], folder: Path) -> None:
             path = folder / f"{record['name']}.json"
             if path.exists() and read_json(path).get("finished") != record["finished"]:
                 raise UserError(f"{path} is the record of another run: remove it, or rename this run's folder")
-            write_json(path, record)
+            shared = record["data"] | {"name": Path(record["data"]["name"]).name}  # less the path to a data folder
+            write_json(path, record | {"data": shared})
             notice(f"wrote {path}")
 
 
@@ -234,7 +235,7 @@ def main(argv: Argv = None) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     tables = [part for found in parts.values() for part in found if isinstance(part, Table)]
     write_text(args.out / "tables.md", "\n".join(table.markdown() for table in tables))
-    write_text(args.out / "tables.tex", "\n".join(table.latex() for table in tables))
+    write_text(args.out / "tables.tex", latex_file(tables))
     for name, svg in (part for found in parts.values() for part in found if not isinstance(part, Table | str)):
         with atomic(args.out / f"{name}.svg") as scratch:
             scratch.write_bytes(svg)

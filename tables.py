@@ -3,7 +3,7 @@
 import html
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 from textwrap import wrap
@@ -113,3 +113,9 @@ class Table:
         body = "".join(f"<tbody><tr>{line(list(row), 'td')}</tr>{remark}</tbody>\n" for row, remark in lines)
         table = f"<div class=wide><table>\n<tr>{line(header, 'th')}</tr>\n{body}</table></div>"
         return f"<h3>{html.escape(self.title)}</h3>\n{table}\n<p class=note>{html.escape(self.note)}</p>\n"
+
+
+def latex_file(tables: Iterable[Table]) -> str:
+    """LaTeX fails when too many floats wait for their pages, so every tenth is followed by a \\clearpage."""
+    floats = re.split(r"(?<=\\end\{table\}\n)", "\n".join(table.latex() for table in tables))
+    return "\\clearpage\n".join("".join(floats[i : i + 10]) for i in range(0, len(floats), 10))

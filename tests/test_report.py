@@ -16,7 +16,7 @@ import run_folder
 import summary
 from reader import tsv
 from report import main
-from tables import Table
+from tables import Table, latex_file
 
 NASTY = r"<b>$x^$|\end{a}&[a](b)_%"
 
@@ -53,8 +53,12 @@ def test_the_page_is_whole_and_users_text_stays_text(runs, tmp_path):
 
 def test_records_hold_no_rows_and_give_the_same_tables_without_matplotlib(runs, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
+    run = json.loads((runs / "tagger/run.json").read_text())
+    run["data"]["name"] = str(tmp_path / "builtin")
+    (runs / "tagger/run.json").write_text(json.dumps(run))
     main(args(runs, "--record", tmp_path / "results"))
     records = "".join(path.read_text() for path in (tmp_path / "results").iterdir())
+    assert str(tmp_path) not in records
     assert not any(sentence in records for sentence, _, _ in grammar.corpus()["gen"])
     for name, places in ("a", [runs]), ("b", [tmp_path / "results"]), ("c", [runs, tmp_path / "results"]):
         main(args(*places, "--out", tmp_path / name))
@@ -110,3 +114,8 @@ def test_latex_splits_a_table_that_outgrows_the_page():
     rows = [[f"row {i}", *(f"{i}.{j:04}" for j in range(20))] for i in range(80)]
     parts = Table("t", ["", *(f"column {j}" for j in range(20))], rows).latex().split(r"\end{table}")[:-1]
     assert len(parts) == 6 and all(sum(f" {cell} " in part for part in parts) == 1 for row in rows for cell in row[1:])
+
+
+def test_latex_never_leaves_more_than_ten_floats_waiting():
+    pages = latex_file(Table(f"t{i}", ["a"], [[r"\end{table}"]]) for i in range(25)).split(r"\clearpage")
+    assert [page.count(r"\begin{table}") for page in pages] == [10, 10, 5]

@@ -108,6 +108,9 @@ def test_a_sampled_lf_is_a_reading_of_its_sentence(name):
 def test_the_fair_gen_has_one_set_of_lengths(tmp_path, small_data, monkeypatch):
     monkeypatch.setattr(splits, "FAIR_ROWS", 2)
     gen = make(tmp_path / "fair", small_data, "--fair --exposure 10")["gen"]
+    assert (
+        "drawn from the rules" in evaluate.describe_split(data.find(str(tmp_path / "fair"), ""), "gen", True)["caveat"]
+    )
     for name, deep in ("familiar", ""), ("modifier_in_new_place", ""), ("deeper_cp", "ccomp"), ("deeper_pp", "nmod"):
         rows = [row for row in gen if row.kind == name]
         assert sorted(len(row.sentence.split()) for row in rows) == sorted([*splits.FAIR_LENGTHS] * 2)
