@@ -1,5 +1,5 @@
 """Faster stand-ins for a few of PyTorch's layers, on CPU. Each computes what the layer of its name does, so the models
-can be read without this file. docs/speed.md says what they gain.
+can be read without this file.
 """
 
 import functools
