@@ -9,8 +9,8 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="verbatim grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right fair"
-unrecorded="table4 ablations baselines exposure sampled"
+parts="verbatim grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations fair"
+unrecorded="table4 baselines exposure sampled"
 seeds="0 1 2" few_steps="" few_rows="" few_probes=""
 if [ -n "${QUICK:-}" ]; then
   seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
