@@ -80,15 +80,15 @@ grammar() {
 
 slog() {
   parser small-canonical-slog --data slog --target canonical --minutes 45
-  train small-tagger-slog --data slog --head tagger --minutes 10
+  train small-tagger-slog --data slog --head tagger --minutes 10 --precision fp32
   evaluate small-tagger-slog --limit 100
   evaluate small-tagger-slog --split test --limit 300
 }
 
 strings() {
-  train small-verbatim-scan_jump --data scan_jump --trim-vocab --minutes 30
+  train small-verbatim-scan_jump --data scan_jump --trim-vocab --minutes 30 --precision fp32
   evaluate small-verbatim-scan_jump --split test --limit 500
-  train small-verbatim-cogs_variable_free --data cogs_variable_free --trim-vocab --minutes 30
+  train small-verbatim-cogs_variable_free --data cogs_variable_free --trim-vocab --minutes 30 --precision fp32
   evaluate small-verbatim-cogs_variable_free --limit 50
   evaluate small-verbatim-cogs_variable_free --split test --limit 300
 }
