@@ -70,10 +70,11 @@ class GPT2(nn.Module):
         self.blocks = nn.ModuleList(Block(c) for _ in range(c.n_layer))
         self.norm = nn.LayerNorm(c.n_embd, c.layer_norm_epsilon)
 
-    def encode(self, ids: Tensor) -> Tensor:
-        """No token sees a later one, so padding at the end needs no mask."""
-        positions = torch.arange(ids.shape[1], device=ids.device)
-        x, bias = self.embedding(ids) + self.position(positions), (positions > positions[:, None]) * HIDDEN
+    def encode(self, ids: Tensor, sees: Tensor | None = None) -> Tensor:
+        """A token sees those that `sees`, (T, T), gives it, or else all up to itself. Their count is its position."""
+        if sees is None:
+            sees = ids.new_ones(ids.shape[1], ids.shape[1], dtype=torch.bool).tril()
+        x, bias = self.embedding(ids) + self.position(sees.sum(1) - 1), ~sees * HIDDEN
         for block in self.blocks:
             x = block(x, bias)
         return self.norm(x)  # (B, T, D)

@@ -37,7 +37,7 @@ def read(path: Path, given: Format, named: str | None) -> Predictions:
             raise UserError(f"--columns must name each of the {width} columns: {', '.join(ROLES)} (once each) or skip")
         if table.header is None and len(table.rows) > 1 and is_unknown_header(table):
             notice(f"{path}: line {table.rows[0][0]} is taken for a header")
-            table.rows.pop(0)
+            table = replace(table, rows=table.rows[1:])
     elif table.header:
         columns = by_header(table)
     else:

@@ -12,7 +12,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -35,6 +35,7 @@ NAMES = {  # what people call each column
 }
 SCAN_LINE = re.compile(r"\s*IN:(.*?)\sOUT:(.*)")
 Line = tuple[int, list[str]]  # line number, cells
+Store = Callable[[Iterable[Any]], Sequence[Any]]  # what holds the lines and the rows: list, or OnDisk
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Table:
     path: Path
     kind: str  # such as "tab-separated"
     header: list[str] | None
-    rows: list[Line]  # no blank ones; all of one width
+    rows: Sequence[Line]  # no blank ones; all of one width
     lines: int  # in the file, blank ones too
 
     def column(self, names: Collection[str]) -> int | None:
@@ -200,50 +201,54 @@ def flat(item: dict[str, Any]) -> dict[str, str]:
     return inner | {key: "" if value is None else str(value).strip() for key, value in own.items()}
 
 
-def read_json_rows(path: Path, lines: Sequence[str]) -> Table:
-    objects = []
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                objects.append((number, flat(json.loads(line))))
-            except (ValueError, AttributeError, RecursionError) as error:
-                raise UserError(f"{path}:{number}: not a JSON object, as each line of JSON Lines must be") from error
+def read_json_rows(path: Path, lines: Sequence[str], store: Store = list) -> Table:
+    def fields(number: int, line: str) -> dict[str, str]:
+        try:
+            return flat(json.loads(line))
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise UserError(f"{path}:{number}: not a JSON object, as each line of JSON Lines must be") from error
+
+    objects = store((number, fields(number, line)) for number, line in enumerate(lines, 1) if line.strip())
     header = list({key: None for _, item in objects for key in item})
-    rows = [(number, [item.get(key, "") for key in header]) for number, item in objects]
+    rows = store((number, [item.get(key, "") for key in header]) for number, item in objects)
     return Table(path, "JSON Lines", header, rows, len(lines))
 
 
-def read_scan_rows(path: Path, lines: Sequence[str]) -> Table:
-    rows = []
-    for number, line in enumerate(lines, 1):
-        if found := SCAN_LINE.match(line):
-            rows.append((number, [cell.strip() for cell in found.groups()]))
-        elif line.strip():
+def read_scan_rows(path: Path, lines: Sequence[str], store: Store = list) -> Table:
+    def cells(number: int, line: str) -> list[str]:
+        if not (found := SCAN_LINE.match(line)):
             raise UserError(f"{path}:{number}: not `IN: ... OUT: ...`, as each line in SCAN's format must be")
+        return [cell.strip() for cell in found.groups()]
+
+    rows = store((number, cells(number, line)) for number, line in enumerate(lines, 1) if line.strip())
     return Table(path, "SCAN's format", None, rows, len(lines))
 
 
-def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NAMES.values(), ())) -> Table:
+def read_table(
+    path: Path, given: Format = AUTO, names: Collection[str] = sum(NAMES.values(), ()), store: Store = list
+) -> Table:
     """`names` are the column names by which a header is known."""
-    lines = read_text(path, given.encoding).removesuffix("\n").split("\n")
+    lines = store(line[0] for line in re.finditer("(?m)^.*", read_text(path, given.encoding).removesuffix("\n")))
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_LINE:
             raise UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE:,} characters")
     start_lines = list(islice((line for line in lines if line.strip()), 3))
     if not given.delimiter and any(re.match(r'\s*\{\s*".*\}\s*$', line) for line in start_lines):
-        return read_json_rows(path, lines)
+        return read_json_rows(path, lines, store)
     if not given.delimiter and any(map(SCAN_LINE.match, start_lines)):
-        return read_scan_rows(path, lines)
+        return read_scan_rows(path, lines, store)
     if not given.delimiter and re.match(r'\s*(\[\s*(\{|"|$)|\{\s*("|$))', "".join(start_lines[:1])):
         raise UserError(f"{path} looks like JSON: save it as JSON Lines, one object a line, or name its --delimiter")
     name = given.delimiter or find_delimiter(path, lines, names)
     delimiter = DELIMITERS[name]
     speech = name == "none" and any(re.match(r'\s*"[^"]*"[^"]*\w', line) for line in lines)  # "Go," she said.
-    rows = list(split(path, lines, delimiter, quoted=given.quotes == "csv" or not (given.quotes or speech)))
+    rows = store(split(path, lines, delimiter, quoted=given.quotes == "csv" or not (given.quotes or speech)))
     header, start = None, find_header(rows, names)
     if start is not None:
         header = rows[start][1]
-        rows = [row for row in rows[start + 1 :] if row[1] != header]  # joined files repeat their header
+        rows = store(
+            row for row in islice(rows, start + 1, None) if row[1] != header
+        )  # joined files repeat their header
     if not rows:
         raise UserError(f"{path} has no rows")
 
@@ -259,7 +264,7 @@ def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NA
         wide = [cell for cell in cells if "\n" in cell and cell.count(delimiter) >= width - 1 and not given.quotes]
         if any(name in ("tab", "none") or re.search(rf"\n[^\n(]*\w \.{delimiter}", cell) for cell in wide):
             raise UserError(f"{path}:{number}: a quoted cell seems to hold whole rows; pass --quotes csv or literal")
-        cells[:] = cells[:width] + [""] * (width - len(cells))
+    rows = store((number, cells[:width] + [""] * (width - len(cells))) for number, cells in rows)
     return Table(path, "one column" if name == "none" else f"{name}-separated", header, rows, len(lines))
 
 

@@ -11,22 +11,25 @@ from typing import TYPE_CHECKING, Protocol
 
 import torch
 from tokenizers import Tokenizer
+from torch import Tensor
 from tqdm import tqdm
 
 import data
+import prefixes
 import stats
 from cli import UserError, notice
-from model import at
+from gpt2 import GPT2
+from on_disk import OnDisk
 from probes import MASK, Probe, one_mask
 from reader import NAMES, Format, Table, plain, read_table, tsv
 from tables import percent
 from training import pad
 
 if TYPE_CHECKING:
-    from gpt2 import GPT2
     from systems.cbr import LanguageModel
 
-CHUNK, MAX_TOKENS = 1000, 1024  # sentences scored before any is written; tokens in a forward pass
+CHUNK, MAX_TOKENS = 2000, 1024  # sentences scored before any is written; tokens in a forward pass
+MAX_NODES = 512  # in a tree of prefixes, whose attention grows with their square
 CONDITIONS = ("condition", "uid", "category", "phenomenon", "paradigm")  # by the first of these, pairs are summed up
 Words = list[tuple[str, float]]  # each with its surprisal in bits
 
@@ -53,18 +56,28 @@ class LeftToRight:
         if (length := len(self.pieces(sentence))) > self.model.config.n_positions:
             raise UserError(f"the sentence takes {length} positions, and the model has {self.model.config.n_positions}")
 
+    def states(self, rows: Sequence[list[int]]) -> Iterator[tuple[Tensor, dict[int, list[int]]]]:
+        """Pass by pass: some states, (N, D), and for some rows the number of the state that predicts each piece."""
+        device, start = self.model.embedding.weight.device, self.model.config.bos_token_id
+        if isinstance(self.model, GPT2):
+            for tree in prefixes.trees(rows, start, MAX_NODES):
+                yield self.model.encode(pad([tree.ids]).to(device), tree.sees().to(device))[0], tree.paths
+            return
+        for group in data.pieces(list(map(len, rows)), MAX_TOKENS, MAX_TOKENS / 20):
+            x = self.model.encode(pad([[start, *rows[i][:-1]] for i in group]).to(device))
+            places = {i: [n * x.shape[1] + t for t in range(len(rows[i]))] for n, i in enumerate(group)}
+            yield x.flatten(0, 1), places
+
     @torch.inference_mode()
     def bits(self, rows: Sequence[list[int]]) -> list[list[float]]:
         """Of each piece, given those before it."""
-        device, found = self.model.embedding.weight.device, [list[float]() for _ in rows]
-        for group in data.pieces(list(map(len, rows)), MAX_TOKENS, MAX_TOKENS / 20):
-            wanted = pad([rows[i] for i in group], -1).to(device).flatten()
-            ids = pad([[self.model.config.bos_token_id, *rows[i][:-1]] for i in group]).to(device)
-            places = (wanted >= 0).nonzero()[:, 0]
-            logits = self.model.logits(at(self.model.encode(ids), places))
-            log_p = torch.log_softmax(logits, -1, out=logits).gather(1, wanted[places, None])[:, 0]
+        found = [list[float]() for _ in rows]
+        for x, places in self.states(rows):
+            logits = self.model.logits(x)
+            states, pieces = [n for i in places for n in places[i]], [piece for i in places for piece in rows[i]]
+            log_p = torch.log_softmax(logits, -1, out=logits)[states, pieces]
             flat = iter((log_p / -math.log(2)).clamp(min=0).tolist())
-            for i in group:
+            for i in places:
                 found[i] = list(islice(flat, len(rows[i])))
         return found
 
@@ -121,8 +134,8 @@ def checked(scorer: Scorer, table: Table, columns: Sequence[int], added: Sequenc
 def scored(scorer: Scorer, table: Table, columns: list[int], used: set[str]) -> Iterator[tuple[list[str], list[Words]]]:
     """Each row with its sentences' words. These are also added to `used`."""
     with tqdm(total=len(table.rows), unit=" rows", disable=None, leave=False) as bar:
-        for start in range(0, len(table.rows), CHUNK):
-            rows = [cells for _, cells in table.rows[start : start + CHUNK]]
+        left = (cells for _, cells in table.rows)
+        while rows := list(islice(left, CHUNK)):
             words = iter(found := scorer.words([cells[i] for cells in rows for i in columns]))
             used.update(word.lower() for sentence in found for word, _ in sentence)
             yield from ((cells, list(islice(words, len(columns)))) for cells in rows)
@@ -135,7 +148,7 @@ def line(cells: Sequence[object]) -> str:
 
 
 def word_by_word(scorer: Scorer, path: Path, given: Format, unit: str, used: set[str]) -> Iterator[str]:
-    table, scale = read_table(path, given, NAMES["sentence"]), 1 if unit == "bits" else math.log(2)
+    table, scale = read_table(path, given, NAMES["sentence"], OnDisk), 1 if unit == "bits" else math.log(2)
     if (column := table.column(NAMES["sentence"])) is None and len(table.rows[0][1]) > 1:
         raise UserError(f"{path} needs a header with a `sentence` column, or else one sentence a line")
     yield line(checked(scorer, table, [column or 0], ["position", "word", f"surprisal_{unit}"]))
@@ -145,7 +158,7 @@ def word_by_word(scorer: Scorer, path: Path, given: Format, unit: str, used: set
 
 def minimal_pairs(scorer: Scorer, path: Path, given: Format, unit: str, used: set[str]) -> Iterator[str]:
     names, scale = ("sentence good", "sentence bad"), 1 if unit == "bits" else math.log(2)
-    table = read_table(path, given, names)
+    table = read_table(path, given, names, OnDisk)
     if len(columns := [i for name in names if (i := table.column([name])) is not None]) < 2:
         raise UserError(f"{path} needs a header with a `sentence_good` and a `sentence_bad` column")
     condition = next((i for name in CONDITIONS if (i := table.column([name])) is not None), None)

@@ -3,6 +3,8 @@
 import csv
 import json
 import math
+import random
+import tracemalloc
 
 import pytest
 import torch
@@ -11,6 +13,10 @@ from conftest import args, hub
 from tokenizers import ByteLevelBPETokenizer
 
 import gpt2
+import prefixes
+import reader
+import sentences
+from on_disk import OnDisk
 from surprisal import main, open_model
 
 CPU, TEXT = torch.device("cpu"), "The heron near the kilns isn't hungry, is it?"
@@ -64,6 +70,32 @@ def test_no_word_depends_on_a_later_one_and_a_probe_is_that_word(small_gpt2):
     long, short = model.words([TEXT, "The heron near é"])
     assert [bits for _, bits in long[:3]] == pytest.approx([bits for _, bits in short[:3]], abs=1e-4)
     assert model.word([model.probe("The [MASK] slept.", "heron")]) == pytest.approx([long[1][1]], abs=1e-4)
+
+
+@pytest.mark.parametrize("max_nodes", [1, 12, 512])
+@torch.inference_mode()
+def test_rows_that_share_prefixes_score_as_each_does_alone(small_gpt2, monkeypatch, max_nodes):
+    monkeypatch.setattr(sentences, "MAX_NODES", max_nodes)
+    rng, scorer = random.Random(0), open_model(str(small_gpt2), CPU)
+    rows = [rng.choices([0, 7, 9], k=rng.randrange(8)) for _ in range(60)]
+    for row, bits in zip(rows, scorer.bits(rows), strict=True):
+        log_p = scorer.model.logits(scorer.model.encode(torch.tensor([[0, *row]])))[0].log_softmax(-1)
+        assert bits == pytest.approx([-log_p[i, token].item() / math.log(2) for i, token in enumerate(row)], abs=1e-3)
+    (tree,) = prefixes.trees(rows, 0, 512)
+    assert len(tree.ids) == len({tuple(row[:i]) for row in rows for i in range(len(row))})
+
+
+@pytest.mark.parametrize("head,row", [("", "A fox {}."), ("n,text", '{},"A, b"'), ("", '{{"text": "A fox {}."}}')])
+def test_a_table_on_disk_has_the_same_rows_in_a_fraction_of_the_memory(tmp_path, head, row):
+    (path := tmp_path / "file").write_text("\n".join([head, *map(row.format, range(5000))]))
+    tables, held = [reader.read_table(path)], []
+    for store in list, OnDisk:
+        tracemalloc.start()
+        tables.append(reader.read_table(path, store=store))
+        held.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    assert list(tables[2].rows) == tables[0].rows and tables[2].rows[-1] == tables[0].rows[4999]
+    assert held[1] < held[0] / 10
 
 
 @pytest.mark.parametrize(
