@@ -49,6 +49,7 @@ class Options:
     allow_overlap: bool = False
     resume: bool = False
     overwrite: bool = False
+    like_lengths: bool | None = None
 
 
 def add_flags(flags: argparse.ArgumentParser, default_data: str) -> None:
@@ -60,6 +61,7 @@ def add_flags(flags: argparse.ArgumentParser, default_data: str) -> None:
     add("--epochs", type=number(int, 1), help="passes over the training set")
     add("--lr", type=number(float, 1e-12), help="peak learning rate")
     add("--batch-size", type=number(int, 1), help="examples an update, over all processes")
+    add("--like-lengths", action=argparse.BooleanOptionalAction, help="draw a batch from examples of like length")
     add("--dropout", type=number(float, 0, 0.9), help="dropout rate")
     add("--patience", type=number(int, 0), help="stop after this many dev checks without a new best; 0 is never")
     add("--max-steps", type=number(int, 1), help="end the schedule within this many updates")

@@ -39,6 +39,7 @@ def test_the_default_is_the_papers_recipe():
         "decoder",
     )
     assert (recipe.epochs, recipe.batch_size, recipe.lr, flags.trim_vocab) == (4, 64, 3e-4, False) and recipe.patience
+    assert not recipe.like_lengths and choose_recipe(parse_flags(["--like-lengths"])).like_lengths
 
 
 @pytest.mark.parametrize(
