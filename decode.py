@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cli import moved
+from fast import packing
 from model import EOS, HIDDEN, PAD, Cache
 from training import pad
 
@@ -40,19 +41,20 @@ def greedy(
     choose = choose or (lambda x, _: model.logits(x).max(-1).indices.tolist())
     state = model.begin(pad(sources).to(device), max(limits))
     outputs, rows = [[PAD] for _ in sources], list(range(len(sources)))
-    while rows:
-        if guess and isinstance(state, Cache) and (guessed := guesses(outputs, rows, limits)):
-            new = check_guesses(model, state, guessed, rows, choose)
-        else:
-            x = model.step(torch.tensor([outputs[row][-1:] for row in rows], device=device), state)
-            new = [[token] for token in choose(x[:, 0], rows)]
-        for slot, row in reversed(list(enumerate(rows))):
-            outputs[row] += new[slot]
-            if outputs[row][-1] == EOS or len(outputs[row]) > limits[row]:
-                last = rows.pop()  # a finished row leaves the batch, and the last one takes its slot
-                if slot < len(rows):
-                    state.move(len(rows), slot)
-                    rows[slot] = last
+    with packing(model.embedding.weight):
+        while rows:
+            if guess and isinstance(state, Cache) and (guessed := guesses(outputs, rows, limits)):
+                new = check_guesses(model, state, guessed, rows, choose)
+            else:
+                x = model.step(torch.tensor([outputs[row][-1:] for row in rows], device=device), state)
+                new = [[token] for token in choose(x[:, 0], rows)]
+            for slot, row in reversed(list(enumerate(rows))):
+                outputs[row] += new[slot]
+                if outputs[row][-1] == EOS or len(outputs[row]) > limits[row]:
+                    last = rows.pop()  # a finished row leaves the batch, and the last one takes its slot
+                    if slot < len(rows):
+                        state.move(len(rows), slot)
+                        rows[slot] = last
     return [tokens[1:] for tokens in outputs]
 
 

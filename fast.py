@@ -5,6 +5,7 @@ can be read without this file.
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -74,14 +75,19 @@ class RMSNorm(nn.RMSNorm):
         return super().forward(x)
 
 
+def fused_is_slow(q: Tensor, k: Tensor) -> bool:
+    """Fused attention is, for one query in bf16. But with few keys, plain products lose more by their set-up."""
+    return q.dtype == torch.bfloat16 and q.shape[-2] == 1 and k.numel() > 2**20
+
+
 @functools.cache
 def mkl_is_slow() -> bool:
     """PyTorch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it."""
     return {"AuthenticAMD", "avx512f"} <= set(cpu_info().split()) and torch.backends.mkldnn.is_available()
 
 
-def onednn(x: Tensor, weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")  # x @ weight.T
+def onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")  # x @ weight.T + bias
 
 
 class Product(torch.autograd.Function):
@@ -96,7 +102,30 @@ class Product(torch.autograd.Function):
         return onednn(gradient, weight.T), onednn(gradient.flatten(0, -2).T, x.flatten(0, -2).T)
 
 
+PACKED: ContextVar[dict[int, tuple[Tensor, Tensor | None]] | None] = ContextVar("packed", default=None)
+
+
+@contextmanager
+def packing(weight: Tensor) -> Iterator[None]:
+    """For many steps without gradients, by a model that has this weight. oneDNN lays a matrix out anew for each
+    product, which on a few rows takes as long as the product. In here, it does so once.
+    """
+    bf16 = torch.is_autocast_enabled("cpu") and torch.backends.mkldnn.is_available()
+    gains = torch.ops.mkldnn._is_mkldnn_bf16_supported() if bf16 else weight.dtype == torch.float32 and mkl_is_slow()
+    token = PACKED.set({} if gains and weight.is_cpu else None)
+    try:
+        yield
+    finally:
+        PACKED.reset(token)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if (packed := PACKED.get()) is not None and isinstance(weight, nn.Parameter):
+        dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+        if id(weight) not in packed:
+            laid_out = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), 32)
+            packed[id(weight)] = laid_out, None if bias is None else bias.to(dtype)
+        return onednn(x.to(dtype), *packed[id(weight)])
     rows = x.numel() // x.shape[-1]
     if not x.is_cpu or not rows or torch.is_autocast_enabled("cpu"):
         return F.linear(x, weight, bias)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cli import moved
-from fast import Dropout, Linear, RMSNorm, linear, summed_cross_entropy
+from fast import Dropout, Linear, RMSNorm, fused_is_slow, linear, summed_cross_entropy
 
 PAD, EOS = 0, 1  # EOS is T5's; its decoder starts from PAD
 HIDDEN = -1e9  # added to an attention score to hide that key
@@ -42,8 +42,8 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         q = self.split(self.q(x))
-        if self.training and x.is_cpu:  # the fused CPU kernel has neither dropout nor a gradient for the bias
-            y = self.dropout(torch.add(bias.to(q.dtype), q @ k.mT, alpha=self.scale).softmax(-1)) @ v
+        if x.is_cpu and (self.training or fused_is_slow(q, k)):  # that kernel has no dropout, nor a gradient for bias
+            y = self.dropout(torch.add(bias.to(q.dtype), q @ k.contiguous().mT, alpha=self.scale).softmax(-1)) @ v
         else:
             p = self.dropout.p if self.training else 0.0
             y = F.scaled_dot_product_attention(q, k, v, bias.to(q.dtype).contiguous(), p, scale=self.scale)

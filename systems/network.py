@@ -155,7 +155,8 @@ class Parser(base.Parser):
     def room(self, sources: list[Sequence[int]]) -> tuple[list[int], int]:
         """The room that each source takes in a batch, and the room in one."""
         keys = sum(len(w) for name, w in self.model.named_parameters() if re.match(r"decoder.*attention\.k\.w", name))
-        return [self.limit(source) + len(source) for source in sources], CACHE_BYTES // (8 * max(keys, 512))
+        per_token = 2 * max(keys, 512) * (2 if self.precision == "bf16" else 4)  # bytes, of keys and values
+        return [self.limit(source) + len(source) for source in sources], CACHE_BYTES // per_token
 
     def batches(self, sentences: Sequence[str]) -> Iterator[list[str]]:
         sources = [self.codec.source(sentence) for sentence in sentences]

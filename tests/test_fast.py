@@ -1,0 +1,41 @@
+"""The faster paths of decoding, against PyTorch's plain ones."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import devices
+import fast
+import model
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("bias", [True, False])
+@torch.inference_mode()
+def test_packed_products_are_the_plain_ones_and_never_stale(precision, bias, monkeypatch):
+    monkeypatch.setattr(fast, "mkl_is_slow", torch.backends.mkldnn.is_available)
+    torch.manual_seed(0)
+    layer, close = fast.Linear(48, 70, bias), 1e-5 if precision == "fp32" else 0.03
+    for _ in range(2):
+        with devices.autocast(CPU, precision), fast.packing(layer.weight):
+            for x in torch.randn(1, 1, 48), torch.randn(5, 3, 48), torch.randn(48, 200).T:
+                plain = F.linear(x, layer.weight, layer.bias)
+                torch.testing.assert_close(layer(x), plain, atol=close, rtol=0)
+            if precision == "fp32" and torch.backends.mkldnn.is_available():
+                assert len(fast.PACKED.get()) == 1
+        assert fast.PACKED.get() is None
+        layer.weight.data.normal_(std=0.1)
+
+
+@torch.inference_mode()
+def test_one_query_in_bf16_attends_as_the_fused_kernel_does():
+    torch.manual_seed(0)
+    attention = model.Attention(16, 8, 64, dropout=0.5, scale=0.5, bias=False).eval()
+    k, v = torch.randn(2, 12, 8, 300, 64)[..., :200, :]
+    x, bias = torch.randn(12, 1, 16), torch.randn(1, 8, 1, 200)
+    assert fast.fused_is_slow(x.bfloat16(), k) and not fast.fused_is_slow(x, k)
+    with devices.autocast(CPU, "bf16"):
+        rounded = attention(x, k.bfloat16(), v.bfloat16(), bias)
+    torch.testing.assert_close(rounded.float(), attention(x, k, v, bias), atol=0.02, rtol=0)
