@@ -83,10 +83,12 @@ def peer_update(model: Any, args: Setup) -> Callable[[list[Example]], None]:
     def update(batch: list[Example]) -> None:
         source, labels = pad([e.source for e in batch]), pad([e.target for e in batch], IGNORE)
         passes = 1 + labels.numel() // 8192 * (args.device == "cpu")  # a long batch in one pass outgrows the memory
-        for ids, wanted in zip(source.to(args.device).chunk(passes), labels.to(args.device).chunk(passes), strict=True):
+        for ids, targets in zip(
+            source.to(args.device).chunk(passes), labels.to(args.device).chunk(passes), strict=True
+        ):
             with devices.autocast(ids.device, precision(args)):
-                loss = model(input_ids=ids, attention_mask=ids != 0, labels=wanted).loss
-            (loss * (wanted != IGNORE).sum() / count_labels(batch)).backward()
+                loss = model(input_ids=ids, attention_mask=ids != 0, labels=targets).loss
+            (loss * (targets != IGNORE).sum() / count_labels(batch)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
@@ -290,6 +292,10 @@ def at_best_batch(peer: str, args: Setup) -> str:
     return min(seconds, key=seconds.__getitem__)
 
 
+def wanted(peers: list[str], args: Setup) -> list[str]:
+    return [peer for peer in peers if not set(peer.split()) & set(settings(Setup, args).without)]
+
+
 def race_decoders(args: Setup) -> Table:
     sides, peers = ["ours", "ours without guesses"], ["transformers generate"]
     with tempfile.TemporaryDirectory() as scratch:
@@ -300,13 +306,13 @@ def race_decoders(args: Setup) -> Table:
             peers += ["CTranslate2 float32", "CTranslate2 int8"]
         else:
             notice("ctranslate2 is not installed, so it is left out")
-        sides += [at_best_batch(peer, args) for peer in peers]
+        sides += [at_best_batch(peer, args) for peer in wanted(peers, args)]
         turns = race(decode_side, sides, args.repeats, args)
     return compare(f"Greedy decoding, {args.limit} rows of each gen category", "tokens/s", turns, args)
 
 
 def race_training(args: Setup) -> Table:
-    sides = ["ours", "ours trimmed", "transformers padded", "transformers length-sorted"]
+    sides = ["ours", "ours trimmed", *wanted(["transformers padded", "transformers length-sorted"], args)]
     return compare("Training T5-small, batch 64", "examples/s", race(train_side, sides, args.repeats, args), args)
 
 
@@ -337,11 +343,12 @@ def main(argv: Argv = None) -> None:
     flags = Flags(__doc__)
     add = flags.add_argument
     add("work", nargs="*", help=f"{', '.join(WORKS)} (train, bert, and with --run, decode)")
-    add("--run", type=Path, metavar="DIR", help="a verbatim T5 run with the full vocabulary, for decode")
+    add("--run", type=Path, metavar="DIR", help="a verbatim T5 run, for decode; all sides use the full vocabulary")
     add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert and sentences, cogs)")
     add("--repeats", type=number(int, 1, 50), default=3, help="turns for each side (3)")
     add("--limit", type=number(int, 1), default=5, help="rows of each category; for sentences, times 2,000 (5)")
     add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for the peers")
+    add("--without", choices=("padded", "generate"), nargs="+", default=[], help="leave out these slow peers")
     add("--sizes", choices=t5_load.T5_NAMES, nargs="+", default=list(t5_load.T5_NAMES), help="for memory")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="(cpu)")
     add("--precision", choices=PRECISIONS, default="auto", help="for all sides; auto takes bf16 if the hardware has it")

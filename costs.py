@@ -41,6 +41,7 @@ class Setup:
     device: str = "cpu"
     precision: str | None = None
     converted: str = ""  # the folder of the run as CTranslate2 wants it
+    without: tuple[str, ...] = ()
 
 
 def cost(script: str, *flags: object) -> list[str]:
