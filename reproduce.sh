@@ -10,7 +10,7 @@ set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
 parts="verbatim grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations fair"
-unrecorded="table4 baselines exposure sampled"
+unrecorded="table4 large pretraining baselines exposure sampled"
 seeds="0 1 2" few_steps="" few_rows="" few_probes=""
 if [ -n "${QUICK:-}" ]; then
   seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
@@ -52,20 +52,46 @@ headline() {
   score "$1" --gold runs/challenge.tsv
 }
 
-table4() {
-  local run=small-verbatim-120 way name snapshot papers=()
-  train $run --trim-vocab --minutes 120 --snapshots
+# paper_rows FOLDER: Table 4's seven rows on 200 sentences each, and the other categories on 50, decoded both ways
+paper_rows() {
+  local way name papers=()
   for name in obj_pp_to_subj_pp cp_recursion pp_recursion subj_to_obj_proper prim_to_obj_proper prim_to_subj_proper; do
     papers+=(--category $name)
   done
+  for way in "" --fresh-variables; do
+    evaluate "$1" $way --split test --limit 200
+    evaluate "$1" $way --limit 50
+    evaluate "$1" $way --limit 200 "${papers[@]}"
+  done
+  evaluate "$1" --no-shared-piece --split test --limit 200
+}
+
+table4() {
+  local run=small-verbatim-120 way snapshot
+  train $run --trim-vocab --minutes 120 --snapshots
+  paper_rows $run
+  evaluate $run --no-shared-piece --limit 50
   for way in "" --fresh-variables --no-shared-piece; do
-    evaluate $run $way --split test --limit 200
-    evaluate $run $way --limit 50
-    [ "$way" = --no-shared-piece ] || evaluate $run $way --limit 200 "${papers[@]}"
     for snapshot in runs/$run/snapshot-*; do
       [ -f "$snapshot" ] || continue
       evaluate $run $way --split test --limit 200 --step "$(basename "${snapshot##*-}" .safetensors)"
     done
+  done
+  train base-verbatim-100 --size base --trim-vocab --minutes 100
+  paper_rows base-verbatim-100
+}
+
+large() {
+  for size in small base large; do
+    train $size-tagger-250 --size $size --head tagger --max-steps 250
+    score $size-tagger-250 --limit 100
+    score $size-tagger-250 --split test --limit 300
+  done
+}
+
+pretraining() {
+  for init in pretrained random; do
+    parser small-canonical-$init --target canonical --init $init --batch-size 32 --max-steps 500 --precision auto
   done
 }
 
@@ -151,9 +177,12 @@ fair() {
 }
 
 baselines() {
+  local short="--minutes 30 --batch-size 32"
   for data in cogs recogs_v1; do
-    for arch in transformer lstm cbr; do parser $arch-$data --arch $arch --data $data --minutes 45 --precision auto; done
+    parser transformer-$data --arch transformer --data $data $short --lr 1e-3
+    parser lstm-$data --arch lstm --data $data $short --lr 2e-3 --like-lengths
   done
+  parser cbr-cogs --arch cbr --data cogs $short
 }
 
 exposure() {
