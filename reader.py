@@ -9,6 +9,7 @@ import gzip
 import io
 import json
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections import Counter
@@ -131,6 +132,7 @@ def read_text(path: Path, encoding: str | None) -> str:
         raise UserError(f"--encoding: there is no text encoding called {encoding!r}") from error
     if "\0" in text:
         raise UserError(f"{path} is not text: it holds NUL bytes; if it is, name its encoding with --encoding")
+    text = unicodedata.normalize("NFC", text)  # an accent that is saved apart from its letter would split the word
     return text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -35,6 +35,10 @@ def saved_somehow(rows, rng):
     return gzip.compress(raw) if rng.random() < 0.2 else raw
 
 
+def test_an_accent_saved_apart_from_its_letter_is_joined_to_it(tmp_path):
+    assert read(tmp_path, "Zoe\u0308 slept .\n") == [["Zo\u00eb slept ."]]
+
+
 def test_any_way_of_saving_gives_the_same_cells(tmp_path):
     rng = random.Random(0)
     for _ in range(600):
