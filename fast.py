@@ -91,6 +91,8 @@ def onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Product(torch.autograd.Function):
+    """Of two matrices. For more dimensions oneDNN returns a view, which autograd lets no one change in place."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
@@ -99,7 +101,7 @@ class Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = ctx.saved_tensors
-        return onednn(gradient, weight.T), onednn(gradient.flatten(0, -2).T, x.flatten(0, -2).T)
+        return onednn(gradient, weight.T), onednn(gradient.T, x.T)
 
 
 PACKED: ContextVar[dict[int, tuple[Tensor, Tensor | None]] | None] = ContextVar("packed", default=None)
@@ -130,7 +132,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not x.is_cpu or not rows or torch.is_autocast_enabled("cpu"):
         return F.linear(x, weight, bias)
     if min(weight.shape) >= 512 and x.dtype == torch.float32 and mkl_is_slow():
-        return Product.apply(x, weight) if bias is None else Product.apply(x, weight).add_(bias)
+        y = Product.apply(x.reshape(rows, -1), weight)
+        y = y if bias is None else y.add_(bias)
+        return torch.ops.aten._unsafe_view(y, [*x.shape[:-1], -1])  # a tracked view would make relu_ cost two copies
     if bias is not None or torch.is_grad_enabled() or rows > 256 or len(weight) % 64:
         return F.linear(x, weight, bias)
     # On the few rows of a decoding step, slices of the weight that fit the processor's cache are faster.

@@ -1,4 +1,4 @@
-"""The faster paths of decoding, against PyTorch's plain ones."""
+"""The faster paths, against PyTorch's plain ones."""
 
 import pytest
 import torch
@@ -7,6 +7,7 @@ import torch.nn.functional as F
 import devices
 import fast
 import model
+from training import Example, collate
 
 CPU = torch.device("cpu")
 
@@ -27,6 +28,28 @@ def test_packed_products_are_the_plain_ones_and_never_stale(precision, bias, mon
                 assert len(fast.PACKED.get()) == 1
         assert fast.PACKED.get() is None
         layer.weight.data.normal_(std=0.1)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
+@pytest.mark.parametrize("kind", ["t5", "biased"])
+def test_training_through_onednn_gives_the_plain_gradients(kind, monkeypatch):
+    torch.manual_seed(0)  # only matrices of 512 or more each way take that path
+    config = model.T5Config(600, d_ff=512, num_layers=1, num_decoder_layers=1, dropout_rate=0)
+    net, x = model.T5(config) if kind == "t5" else fast.Linear(512, 640), torch.randn(2, 3, 512)
+    batch, product, calls, gradients = (
+        collate([Example([5, 6, 1], [7, 1]), Example([8, 1], [9, 4, 1])], CPU),
+        fast.onednn,
+        [],
+        [],
+    )
+    monkeypatch.setattr(fast, "onednn", lambda *args: calls.append(1) or product(*args))
+    for slow in False, True:
+        monkeypatch.setattr(fast, "mkl_is_slow", lambda slow=slow: slow)
+        loss = net(batch) if kind == "t5" else net(x).relu_().sum()
+        gradients.append(torch.autograd.grad(loss, list(net.parameters())))
+        assert bool(calls) == slow
+    for plain, ours in zip(*gradients, strict=True):
+        assert (plain - ours).norm() <= 1e-3 * plain.norm()
 
 
 @torch.inference_mode()
