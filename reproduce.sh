@@ -177,12 +177,16 @@ fair() {
 }
 
 baselines() {
-  local short="--minutes 30 --batch-size 32"
-  for data in cogs recogs_v1; do
-    parser transformer-$data --arch transformer --data $data $short --lr 1e-3
-    parser lstm-$data --arch lstm --data $data $short --lr 2e-3 --like-lengths
-  done
+  local short="--batch-size 32 --max-steps 2755"  # as many steps as the first run's 30 minutes came to
+  parser transformer-cogs --arch transformer --data cogs --batch-size 32 --minutes 30 --lr 1e-3
   parser cbr-cogs --arch cbr --data cogs $short
+  parser lstm-cogs --arch lstm --data cogs $short --lr 2e-3 --like-lengths
+  parser transformer-recogs_v1 --arch transformer $short --lr 1e-3
+  parser lstm-recogs_v1 --arch lstm $short --lr 2e-3 --like-lengths
+  for name in transformer lstm; do
+    evaluate $name-recogs_v1 --fresh-variables --limit 100
+    evaluate $name-recogs_v1 --fresh-variables --split test --limit 300
+  done
 }
 
 exposure() {
