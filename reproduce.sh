@@ -174,6 +174,8 @@ fair() {
   split fair --fair
   train grammar-fair --arch grammar --data data/fair
   evaluate grammar-fair
+  train small-tagger-fair --data data/fair --head tagger --max-steps 500
+  score small-tagger-fair
 }
 
 baselines() {
@@ -190,17 +192,19 @@ baselines() {
 }
 
 exposure() {
-  local tiny="--size tiny --target frames --patience 0" rows=gen-limit200-unconstrained steps=1000 name
-  [ -z "${QUICK:-}" ] || rows=gen-limit1-max_length8-unconstrained steps=2
+  local tiny="--size tiny --target frames --batch-size 32 --patience 0" rows=gen-limit100 steps=1000 name way
+  [ -z "${QUICK:-}" ] || rows=gen-limit1-max_length8 steps=2
   split exposure --exposure 20000
   for seed in $seeds; do
     train unexposed-seed$seed $tiny --seed $seed --max-steps 4000
     for name in exposure exposure-familiar; do
       train $name-seed$seed $tiny --seed $seed --max-steps 3000 --expose data/exposure/$name.txt --expose-steps $steps
     done
-    for name in unexposed exposure exposure-familiar; do evaluate $name-seed$seed --limit 200 --unconstrained; done
+    for name in unexposed exposure exposure-familiar; do score $name-seed$seed --limit 100; done
   done
-  "$python" "$here/report.py" --compare "runs/exposure-familiar-seed*" "runs/exposure-seed*" --evaluation $rows
+  for way in "" -unconstrained; do
+    "$python" "$here/report.py" --compare "runs/exposure-familiar-seed*" "runs/exposure-seed*" --evaluation $rows$way
+  done
 }
 
 sampled() {
