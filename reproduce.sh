@@ -179,7 +179,7 @@ fair() {
 }
 
 baselines() {
-  local short="--batch-size 32 --max-steps 2755"  # as many steps as the first run's 30 minutes came to
+  local short="--batch-size 32 --max-steps 2755 --precision auto"  # as many steps as the first run's 30 minutes came to
   parser transformer-cogs --arch transformer --data cogs --batch-size 32 --minutes 30 --lr 1e-3
   parser cbr-cogs --arch cbr --data cogs $short
   parser lstm-cogs --arch lstm --data cogs $short --lr 2e-3 --like-lengths
