@@ -192,13 +192,13 @@ baselines() {
 }
 
 exposure() {
-  local tiny="--size tiny --target frames --batch-size 32 --patience 0" rows=gen-limit100 steps=1000 name way
+  local tiny="--size tiny --target frames --batch-size 32 --patience 0" rows=gen-limit100 steps=500 name way
   [ -z "${QUICK:-}" ] || rows=gen-limit1-max_length8 steps=2
   split exposure --exposure 20000
   for seed in $seeds; do
-    train unexposed-seed$seed $tiny --seed $seed --max-steps 4000
+    train unexposed-seed$seed $tiny --seed $seed --max-steps 2000
     for name in exposure exposure-familiar; do
-      train $name-seed$seed $tiny --seed $seed --max-steps 3000 --expose data/exposure/$name.txt --expose-steps $steps
+      train $name-seed$seed $tiny --seed $seed --max-steps 1500 --expose data/exposure/$name.txt --expose-steps $steps
     done
     for name in unexposed exposure exposure-familiar; do score $name-seed$seed --limit 100; done
   done
