@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every run behind the tables, and then the report: about 14 hours on 2 cores,
+# Every run behind the tables, and then the report: about 15 hours on 2 cores,
 # and a day more for `scratch` if there is no GPU. Started again, it takes up where it was.
 #
 #   ./reproduce.sh                 everything
@@ -9,7 +9,7 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="verbatim grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations fair"
+parts="verbatim fresh grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations fair"
 unrecorded="table4 large pretraining baselines exposure sampled"
 seeds="0 1 2" few_steps="" few_rows="" few_probes=""
 if [ -n "${QUICK:-}" ]; then
@@ -66,17 +66,28 @@ paper_rows() {
   evaluate "$1" --no-shared-piece --split test --limit 200
 }
 
-table4() {
-  local run=small-verbatim-120 way snapshot
-  train $run --trim-vocab --minutes 120 --snapshots
-  paper_rows $run
-  evaluate $run --no-shared-piece --limit 50
+# curve FOLDER: a fixed sample of test at each dev check and at the end, decoded in three ways
+curve() {
+  local way snapshot
   for way in "" --fresh-variables --no-shared-piece; do
-    for snapshot in runs/$run/snapshot-*; do
+    evaluate "$1" $way --split test --limit 200
+    for snapshot in runs/$1/snapshot-*; do
       [ -f "$snapshot" ] || continue
-      evaluate $run $way --split test --limit 200 --step "$(basename "${snapshot##*-}" .safetensors)"
+      evaluate "$1" $way --split test --limit 200 --step "$(basename "${snapshot##*-}" .safetensors)"
     done
   done
+}
+
+fresh() {
+  train small-verbatim-30 --trim-vocab --minutes 30 --snapshots
+  for way in "" --fresh-variables; do evaluate small-verbatim-30 $way --limit 50; done
+  curve small-verbatim-30
+}
+
+table4() {
+  train small-verbatim-120 --trim-vocab --minutes 120 --snapshots
+  paper_rows small-verbatim-120
+  curve small-verbatim-120
   train base-verbatim-100 --size base --trim-vocab --minutes 100
   paper_rows base-verbatim-100
 }
