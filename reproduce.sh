@@ -161,6 +161,9 @@ link() {
     evaluate $run --split test --limit 300 --unconstrained
   fi
   "$python" "$here/surprisal.py" --run "runs/$1" --verdicts runs/$run/predictions-gen-limit*-unconstrained.tsv
+  for verdicts in runs/small-verbatim-30/predictions-gen-limit*-fresh.tsv; do  # there once `fresh` has run
+    [ ! -f "$verdicts" ] || "$python" "$here/surprisal.py" --run "runs/$1" --verdicts "$verdicts"
+  done
 }
 
 mlm() {
@@ -190,12 +193,12 @@ fair() {
 }
 
 baselines() {
-  local short="--batch-size 32 --max-steps 2755 --precision auto"  # as many steps as the first run's 30 minutes came to
-  parser transformer-cogs --arch transformer --data cogs --batch-size 32 --minutes 30 --lr 1e-3
+  local short="--batch-size 32 --minutes 30"
   parser cbr-cogs --arch cbr --data cogs $short
-  parser lstm-cogs --arch lstm --data cogs $short --lr 2e-3 --like-lengths
-  parser transformer-recogs_v1 --arch transformer $short --lr 1e-3
-  parser lstm-recogs_v1 --arch lstm $short --lr 2e-3 --like-lengths
+  for data in cogs recogs_v1; do
+    parser transformer-$data --arch transformer --data $data $short --lr 1e-3
+    parser lstm-$data --arch lstm --data $data $short --lr 2e-3 --like-lengths
+  done
   for name in transformer lstm; do
     evaluate $name-recogs_v1 --fresh-variables --limit 100
     evaluate $name-recogs_v1 --fresh-variables --split test --limit 300
