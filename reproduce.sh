@@ -1,19 +1,21 @@
 #!/usr/bin/env bash
-# Every run behind the tables, and then the report: about 15 hours on 2 cores,
+# Every run behind the tables, and then the report: about 19 hours on 2 cores,
 # and a day more for `scratch` if there is no GPU. Started again, it takes up where it was.
 #
 #   ./reproduce.sh                 everything
 #   ./reproduce.sh tagger mlm      only these parts
-#   ./reproduce.sh baselines       a part of `unrecorded`: an experiment that has no record yet
+#   ./reproduce.sh table4          a part of `unrecorded`: an experiment that has no record yet
 #   QUICK=1 ./reproduce.sh         two steps and a few rows of each, in quick/, to see that all of it runs
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="verbatim fresh grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations fair"
-unrecorded="table4 large pretraining baselines exposure sampled"
-seeds="0 1 2" few_steps="" few_rows="" few_probes=""
+parts="verbatim fresh grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations"
+parts+=" fair baselines exposure sampled"
+unrecorded="table4 large pretraining recogs_baselines"
+seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
 if [ -n "${QUICK:-}" ]; then
   seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
+  gen_sample=gen-limit1-max_length8
   mkdir -p quick && cd quick
 fi
 
@@ -192,13 +194,19 @@ fair() {
   score small-tagger-fair
 }
 
+# wu_et_al DATA: their two models, with the rates of a short run
+wu_et_al() {
+  parser transformer-$1 --arch transformer --data $1 --batch-size 32 --minutes 30 --lr 1e-3
+  parser lstm-$1 --arch lstm --data $1 --batch-size 32 --minutes 30 --lr 2e-3 --like-lengths
+}
+
 baselines() {
-  local short="--batch-size 32 --minutes 30"
-  parser cbr-cogs --arch cbr --data cogs $short
-  for data in cogs recogs_v1; do
-    parser transformer-$data --arch transformer --data $data $short --lr 1e-3
-    parser lstm-$data --arch lstm --data $data $short --lr 2e-3 --like-lengths
-  done
+  wu_et_al cogs
+  parser cbr-cogs --arch cbr --data cogs --batch-size 32 --minutes 30
+}
+
+recogs_baselines() {
+  wu_et_al recogs_v1
   for name in transformer lstm; do
     evaluate $name-recogs_v1 --fresh-variables --limit 100
     evaluate $name-recogs_v1 --fresh-variables --split test --limit 300
@@ -206,8 +214,8 @@ baselines() {
 }
 
 exposure() {
-  local tiny="--size tiny --target frames --batch-size 32 --patience 0" rows=gen-limit100 steps=500 name way
-  [ -z "${QUICK:-}" ] || rows=gen-limit1-max_length8 steps=2
+  local tiny="--size tiny --target frames --batch-size 32 --patience 0" steps=500 name way
+  [ -z "${QUICK:-}" ] || steps=2
   split exposure --exposure 20000
   for seed in $seeds; do
     train unexposed-seed$seed $tiny --seed $seed --max-steps 2000
@@ -217,13 +225,15 @@ exposure() {
     for name in unexposed exposure exposure-familiar; do score $name-seed$seed --limit 100; done
   done
   for way in "" -unconstrained; do
-    "$python" "$here/report.py" --compare "runs/exposure-familiar-seed*" "runs/exposure-seed*" --evaluation $rows$way
+    "$python" "$here/report.py" --compare "runs/exposure-familiar-seed*" "runs/exposure-seed*" --evaluation $gen_sample$way
   done
 }
 
 sampled() {
   split sampled --sample 30000
-  parser small-canonical-sampled --data data/sampled --target canonical --minutes 120 --precision auto
+  parser small-canonical-sampled --data data/sampled --target canonical --minutes 40
+  parser small-canonical-unsampled --target canonical --max-steps 276  # as many as those minutes came to
+  "$python" "$here/report.py" --compare runs/small-canonical-{unsampled,sampled} --evaluation $gen_sample
 }
 
 for part in "$@"; do
