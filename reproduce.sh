@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
-# Every run behind the tables, and then the report: about 19 hours on 2 cores,
+# Every run behind the tables, and then the report: about 24 hours on 2 cores,
 # and a day more for `scratch` if there is no GPU. Started again, it takes up where it was.
 #
 #   ./reproduce.sh                 everything
 #   ./reproduce.sh tagger mlm      only these parts
-#   ./reproduce.sh table4          a part of `unrecorded`: an experiment that has no record yet
+#   ./reproduce.sh large           a part of `unrecorded`: an experiment that has no record yet
 #   QUICK=1 ./reproduce.sh         two steps and a few rows of each, in quick/, to see that all of it runs
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="verbatim fresh grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations"
+parts="verbatim table4 grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations"
 parts+=" fair baselines exposure sampled"
-unrecorded="table4 large pretraining recogs_baselines"
+unrecorded="large pretraining recogs_baselines"
 seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
 if [ -n "${QUICK:-}" ]; then
   seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
@@ -78,12 +78,6 @@ curve() {
       evaluate "$1" $way --split test --limit 200 --step "$(basename "${snapshot##*-}" .safetensors)"
     done
   done
-}
-
-fresh() {
-  train small-verbatim-30 --trim-vocab --minutes 30 --snapshots
-  for way in "" --fresh-variables; do evaluate small-verbatim-30 $way --limit 50; done
-  curve small-verbatim-30
 }
 
 table4() {
@@ -163,7 +157,7 @@ link() {
     evaluate $run --split test --limit 300 --unconstrained
   fi
   "$python" "$here/surprisal.py" --run "runs/$1" --verdicts runs/$run/predictions-gen-limit*-unconstrained.tsv
-  for verdicts in runs/small-verbatim-30/predictions-gen-limit*-fresh.tsv; do  # there once `fresh` has run
+  for verdicts in runs/small-verbatim-120/predictions-gen-limit*-fresh.tsv; do  # there once `table4` has run
     [ ! -f "$verdicts" ] || "$python" "$here/surprisal.py" --run "runs/$1" --verdicts "$verdicts"
   done
 }
