@@ -164,8 +164,8 @@ def over_training(records: Sequence[Record]) -> list[tuple[str, bytes]]:
     axes, style = figure.subplots(), styles(lines)
     for name, points in lines.items():
         line(axes, {examples: [value] for examples, value in points.items()}, name, **style[name])
-    for name, value, marker in zip(paper.SYSTEMS[2:], paper.ACCURACY["test"][2:], "x+", strict=True):
-        if tabled.is_the_papers(records[0]):
+    if any(map(tabled.is_the_papers, records)):
+        for name, value, marker in zip(paper.SYSTEMS[2:], paper.ACCURACY["test"][2:], "x+", strict=True):
             axes.plot([paper.EXAMPLES], [value], f"k{marker}", markersize=9, label=f"{name}, as published")
     axes.set(xscale="log", xlabel="examples seen", ylabel="% correct on test", ylim=(-3, 103))
     axes.xaxis.set(major_formatter="{x:,.0f}", minor_formatter="")

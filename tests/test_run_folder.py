@@ -55,6 +55,7 @@ def test_runs_and_records_make_a_report(places):
 def test_the_records_under_results_make_a_report():
     report.main(args(ROOT / "results"))
     assert all(f"## Table {n}" in Path("report/tables.md").read_text() for n in (1, 2, 3, 4))
+    assert "paper T5-base, as published" in Path("report/accuracy-over-training-recogs_v1.svg").read_text()
 
 
 def test_runs_that_cannot_be_used(fails):
