@@ -68,11 +68,10 @@ paper_rows() {
   evaluate "$1" --no-shared-piece --split test --limit 200
 }
 
-# curve FOLDER: a fixed sample of test at each dev check and at the end, decoded in three ways
+# curve FOLDER: the test sample of paper_rows at each earlier dev check, decoded in the same three ways
 curve() {
   local way snapshot
   for way in "" --fresh-variables --no-shared-piece; do
-    evaluate "$1" $way --split test --limit 200
     for snapshot in runs/$1/snapshot-*; do
       [ -f "$snapshot" ] || continue
       evaluate "$1" $way --split test --limit 200 --step "$(basename "${snapshot##*-}" .safetensors)"
