@@ -4,14 +4,14 @@
 #
 #   ./reproduce.sh                 everything
 #   ./reproduce.sh tagger mlm      only these parts
-#   ./reproduce.sh large           a part of `unrecorded`: an experiment that has no record yet
+#   ./reproduce.sh pretraining     a part of `unrecorded`: an experiment that has no record yet
 #   QUICK=1 ./reproduce.sh         two steps and a few rows of each, in quick/, to see that all of it runs
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
 parts="verbatim table4 grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations"
-parts+=" fair baselines exposure sampled"
-unrecorded="large pretraining recogs_baselines"
+parts+=" large fair baselines exposure sampled"
+unrecorded="pretraining recogs_baselines"
 seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
 if [ -n "${QUICK:-}" ]; then
   seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
