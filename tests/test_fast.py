@@ -62,3 +62,14 @@ def test_one_query_in_bf16_attends_as_the_fused_kernel_does():
     with devices.autocast(CPU, "bf16"):
         rounded = attention(x, k.bfloat16(), v.bfloat16(), bias)
     torch.testing.assert_close(rounded.float(), attention(x, k, v, bias), atol=0.02, rtol=0)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
+def test_onednn_gets_no_matrix_with_gaps_between_its_rows(monkeypatch):
+    torch.manual_seed(0)
+    layer, x, product, given = fast.Linear(512, 512), torch.randn(4, 2, 512)[:, 0], fast.onednn, []
+    monkeypatch.setattr(fast, "mkl_is_slow", lambda: True)
+    monkeypatch.setattr(fast, "onednn", lambda a, b: given.append(b) or product(a, b))
+    layer(x).sum().backward()
+    assert [b.is_contiguous() or b.T.is_contiguous() for b in given] == [True] * 3
+    torch.testing.assert_close(layer.weight.grad, x.sum(0).expand(512, -1))
