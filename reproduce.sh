@@ -1,17 +1,15 @@
 #!/usr/bin/env bash
-# Every run behind the tables, and then the report: about 24 hours on 2 cores,
+# Every run behind the tables, and then the report: about 29 hours on 2 cores,
 # and a day more for `scratch` if there is no GPU. Started again, it takes up where it was.
 #
 #   ./reproduce.sh                 everything
 #   ./reproduce.sh tagger mlm      only these parts
-#   ./reproduce.sh pretraining     a part of `unrecorded`: an experiment that has no record yet
 #   QUICK=1 ./reproduce.sh         two steps and a few rows of each, in quick/, to see that all of it runs
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
 parts="verbatim table4 grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations"
-parts+=" large fair baselines exposure sampled"
-unrecorded="pretraining recogs_baselines"
+parts+=" large fair baselines recogs_baselines pretraining exposure sampled"
 seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
 if [ -n "${QUICK:-}" ]; then
   seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
@@ -96,9 +94,8 @@ large() {
 }
 
 pretraining() {
-  for init in pretrained random; do
-    parser small-canonical-$init --target canonical --init $init --batch-size 32 --max-steps 500 --precision auto
-  done
+  canonical
+  parser small-canonical-random --target canonical --init random --batch-size 32 --max-steps 874  # as many as that came to
 }
 
 grammar() {
@@ -230,7 +227,7 @@ sampled() {
 }
 
 for part in "$@"; do
-  [[ " $parts $unrecorded " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts $unrecorded" >&2; exit 1; }
+  [[ " $parts " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts" >&2; exit 1; }
 done
 for part in ${*:-$parts}; do $part; done
 "$python" "$here/report.py" runs
