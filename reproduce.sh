@@ -93,9 +93,11 @@ large() {
   done
 }
 
+unsampled() { parser small-canonical-unsampled --target canonical --max-steps 276; }
+
 pretraining() {
-  canonical
-  parser small-canonical-random --target canonical --init random --batch-size 32 --max-steps 874  # as many as that came to
+  unsampled
+  parser small-canonical-random --target canonical --init random --batch-size 32 --max-steps 276
 }
 
 grammar() {
@@ -222,7 +224,7 @@ exposure() {
 sampled() {
   split sampled --sample 30000
   parser small-canonical-sampled --data data/sampled --target canonical --minutes 40
-  parser small-canonical-unsampled --target canonical --max-steps 276  # as many as those minutes came to
+  unsampled  # as many steps as those minutes came to
   "$python" "$here/report.py" --compare runs/small-canonical-{unsampled,sampled} --evaluation $gen_sample
 }
 
