@@ -1,46 +1,47 @@
-"""Describe a checkout's public names, arguments and flags. tests/format1/interface.json is this, run on 3e1e1d3:
+"""Describe a checkout's public names, arguments and flags. Each release's interface.json is this, run on that release:
 
 python tests/interface.py CHECKOUT
 """
 
 import argparse
 import ast
-import importlib
 import inspect
 import json
+import pkgutil
 import sys
 from pathlib import Path
 from unittest import mock
 
 
 def parameters(function):
-    """Each as `name`, `name=` if it has a default, or `*name`."""
+    """Each as `name`, `name=` if it has a default, `*name` or `**name`."""
     if not callable(function):
         return None
     try:
         found = inspect.signature(function).parameters.values()
     except ValueError:  # a builtin
         return None
-    return ["*" * (p.kind == p.VAR_POSITIONAL) + p.name + "=" * (p.default is not p.empty) for p in found]
+    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    return [stars.get(p.kind, "") + p.name + "=" * (p.default is not p.empty) for p in found]
 
 
 def defined(body):
     for node in body:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             yield node.name
-            if isinstance(node, ast.ClassDef):
-                yield from (f"{node.name}.{part.name}" for part in node.body if isinstance(part, ast.FunctionDef))
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             for target in getattr(node, "targets", None) or [node.target]:
                 yield from (n.id for n in ast.walk(target) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
 
 
+def members(value, modules):
+    """A class's methods and attributes, with those that it inherits from the project's other classes."""
+    bases = [base for base in value.__mro__ if base.__module__ in modules] if inspect.isclass(value) else []
+    return sorted({name for base in bases for name in vars(base) if not name.startswith("_")})
+
+
 def resolve(path):
-    module, *names = path.split(".")
-    found = importlib.import_module(module)
-    for name in names:
-        found = getattr(found, name)
-    return found
+    return pkgutil.resolve_name(path)
 
 
 def flags(script):
@@ -55,12 +56,15 @@ def flags(script):
 
 if __name__ == "__main__":
     sys.path.insert(0, sys.argv[1])
-    names, scripts = {}, {}
-    for file in sorted(Path(sys.argv[1]).glob("*.py")):
-        for name in defined(ast.parse(file.read_text()).body):
-            if "._" not in f".{name}":
-                names[f"{file.stem}.{name}"] = parameters(resolve(f"{file.stem}.{name}"))
+    root, names, scripts = Path(sys.argv[1]), {}, {}
+    files = {file.stem: file for file in sorted(root.glob("[!_]*.py"))}
+    files |= {f"systems.{file.stem}".removesuffix(".__init__"): file for file in sorted(root.glob("systems/*.py"))}
+    for module, file in files.items():
+        for name in (name for name in defined(ast.parse(file.read_text()).body) if not name.startswith("_")):
+            path = f"{module}.{name}"
+            for each in path, *(f"{path}.{member}" for member in members(resolve(path), files)):
+                names[each] = parameters(resolve(each))
         if "@command\n" in file.read_text():
-            scripts[file.stem] = flags(file.stem)
+            scripts[module] = flags(module)
     lines = ",\n".join(f" {json.dumps(k)}: {json.dumps(v)}" for k, v in (names | {"flags": scripts}).items())
     print(f"{{\n{lines}\n}}")

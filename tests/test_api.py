@@ -1,5 +1,6 @@
 """The package, imported as a user would: from another folder, beside files named like ours."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 from conftest import ROOT, args, real
+from test_interface import accepts
 
 import train_seq2seq
 
@@ -82,3 +84,24 @@ def test_each_mistake_raises_the_one_exception(python, tagger_run, mlm_run):
     ]
     tried = "".join(f"try: {mistake}\nexcept UserError: print('raised')\n" for mistake in mistakes)
     assert python(f"from nanocogs import *\n{tried}") == "raised\n" * len(mistakes)
+
+
+def test_the_released_names_and_arguments(python):
+    released = {
+        "Dataset.rows": ["self", "split", "nonce=", "bare="],
+        "Parser.parse": ["self", "sentence"],
+        "Parser.parse_all": ["self", "sentences"],
+        "Parser.readings": ["self", "sentence"],
+        "LanguageModel.surprisal": ["self", "sentence", "target"],
+        "LanguageModel.words": ["self", "sentence"],
+        "Row": ["sentence", "lf", "category"],
+        "Score": ["tally", "result="],
+        "UserError": None,
+        "dataset": ["name"],
+        "load": ["source", "device=", "precision=", "constrain=", "fresh_variables="],
+        "score": ["rows", "lfs", "metric=", "ignore_case="],
+    }
+    code = f"import json, sys; sys.path.append({str(ROOT / 'tests')!r}); from interface import parameters, resolve\n"
+    code += f"print(json.dumps([parameters(resolve('nanocogs:' + name)) for name in {list(released)}]))"
+    for (name, then), now in zip(released.items(), json.loads(python(code)), strict=True):
+        assert then is None or accepts(now, then), name
