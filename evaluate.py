@@ -13,9 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import benchmarks
 import data
-import predictions
 import run_folder
 import scoring
 import systems
@@ -35,14 +33,11 @@ from cli import (
     write_json,
     write_text,
 )
-from data import Dataset, Row, typed  # noqa: F401 (typed was released here)
-from reader import Format, read_bytes
-from scoring import Result, Verdict
+from data import Row, typed  # noqa: F401 (typed was released here)
+from reader import Format
+from scoring import OLD_GEN, SAMPLED, Result, Verdict, describe_file, describe_split, known_faults  # noqa: F401
 from systems.base import Parser
 from training_run import PRECISIONS
-
-OLD_GEN = "COGS's gen.tsv from before September 2022, in which 51 subject-PP golds are wrong"
-SAMPLED = "Its sampled training pairs hold the held-out structures, so this measures the grammar's bias, handed on."
 
 
 @dataclass(frozen=True)
@@ -71,6 +66,7 @@ class Request(Format):
     step: int | None = None
     device: str | None = None
     precision: str = "auto"
+    extract: bool = False
 
 
 def parse_flags(argv: Argv) -> argparse.Namespace:
@@ -90,7 +86,7 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--errors", type=number(int, 0), default=0, metavar="N", help="show N misses, with variables aligned")
     add("--verdicts", type=Path, metavar="FILE", help="write each row's verdict here (a run's go in its folder)")
     add("--json", action="store_true", help="print one JSON object and nothing else")
-    add("--columns", metavar="A,B,...", help="of --predictions: sentence, gold, prediction, category, index or skip")
+    add("--extract", action="store_true", help="for --predictions: take the answer out of each chat reply")
     add("--unconstrained", action="store_true", help="for frames: take the model's first choice everywhere")
     naming = flags.add_mutually_exclusive_group()
     for flag, way, effect in (
@@ -126,59 +122,10 @@ def select(rows: list[Row], args: Request) -> list[Row]:
     return data.sample(kept, args.limit)
 
 
-def known_faults(content: bytes) -> str:
-    return f" This is {OLD_GEN}." if benchmarks.OLD_COGS_GEN in data.blob_ids(content) else ""
-
-
-def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
-    record = dataset.record(("train", split) if trained_on else (split,))
-    caveat = ""
-    if not dataset.benchmark:
-        caveat = f"{Path(dataset.name).name} is not the benchmark."
-    elif changed := [name for name in record["checksums"] if name not in record["official"]]:
-        caveat = f"Not the published files, by their check sums: {', '.join(changed)}."
-    caveat += known_faults(dataset.content(split))
-    if trained_on and record.get("made", {}).get("sample"):
-        caveat += f" {SAMPLED}"
-    if split == "gen" and record.get("made", {}).get("fair"):
-        caveat += " Its gen rows were drawn from the rules of --arch grammar."
-    about = {"gold": f"{dataset.benchmark or Path(dataset.name).name} {split}", "split": split, "caveat": caveat}
-    return about | {"benchmark": dataset.benchmark, "checksum": record["checksums"][split]}
-
-
-def describe_file(path: Path) -> Result:
-    content = read_bytes(path) if path.is_file() else b""
-    about = {"gold": path.name, "split": None, "benchmark": None}
-    return about | {"caveat": known_faults(content), "checksum": data.blob_id(content)}
-
-
 def score_file(args: Request) -> tuple[list[Verdict], Result]:
-    file = predictions.read(path := Path(args.predictions or ""), Format.of(args), args.columns)
-    if "gold" in file.columns and not (args.gold or args.data):
-        notice("scoring against the file's own gold; --data or --gold would use another")
-        pairs, about = predictions.with_own_gold(file), describe_file(path)
-        if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row, _ in pairs):
-            about["caveat"] += f" The file's gold may be from {OLD_GEN}; --data cogs has the corrected file."
-    else:
-        if args.gold:
-            gold, about = data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
-        else:
-            dataset = data.find(args.data, "recogs_v1", Format(args.encoding))
-            names = [args.split] if args.split else [name for name in ("gen", "test", "dev") if dataset.has(name)]
-            splits = {name: dataset.rows(name) for name in names or ["gen"]}
-            fits = {name: predictions.fit(file, rows) for name, rows in splits.items()}
-            split, *others = sorted(fits, key=fits.__getitem__, reverse=True)
-            if others and fits[split] == fits[others[0]] > 0:
-                raise UserError(f"{path} could be for {split} or for {others[0]}; say which with --split")
-            gold, about = splits[split], describe_split(dataset, split, trained_on=False)
-        if "sentence" in file.columns:
-            pairs, counts = predictions.by_sentence(file, gold)
-        else:
-            pairs, counts = predictions.in_order(file, gold), {}
-        if any(counts.values()):
-            left = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-            about["caveat"] += f" The file has {len(pairs):,} of gold's {len(gold):,} rows: {left}."
-        about |= counts
+    import predictions
+
+    pairs, about = predictions.with_gold(args)
     rows = select([row for row, _ in pairs], args)
     chosen, about["metric"] = set(map(id, rows)), scoring.metric_for(rows, args.metric)
     return [scoring.judge(row, lf, about["metric"], args.ignore_case) for row, lf in pairs if id(row) in chosen], about

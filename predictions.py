@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import data
 from cli import UserError, notice
 from data import Row, has_lfs, sentence_key
 from logical_form import well_formed
 from reader import NAMES, Format, Table, plain, read_table
+from scoring import OLD_GEN, Result, describe_file, describe_split
 
 Pairs = list[tuple[Row, str]]  # gold, prediction
 ROLES = (*NAMES, "index")
@@ -180,3 +183,34 @@ def fit(file: Predictions, gold: list[Row]) -> int:
         return len(gold) in (len(file.table.rows), file.table.lines)
     known = {sentence_key(row.sentence) for row in gold}
     return sum(sentence_key(item["sentence"]) in known for _, item in file.items())
+
+
+def with_gold(args: Any) -> tuple[Pairs, Result]:
+    """Given the flags of evaluate.py: each prediction with its gold row, and what the result says of that gold."""
+    file = read(path := Path(args.predictions or ""), Format.of(args), args.columns)
+    if "gold" in file.columns and not (args.gold or args.data):
+        notice("scoring against the file's own gold; --data or --gold would use another")
+        pairs, about = with_own_gold(file), describe_file(path)
+        if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row, _ in pairs):
+            about["caveat"] += f" The file's gold may be from {OLD_GEN}; --data cogs has the corrected file."
+    else:
+        if args.gold:
+            gold, about = data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
+        else:
+            dataset = data.find(args.data, "recogs_v1", Format(args.encoding))
+            names = [args.split] if args.split else [name for name in ("gen", "test", "dev") if dataset.has(name)]
+            splits = {name: dataset.rows(name) for name in names or ["gen"]}
+            fits = {name: fit(file, rows) for name, rows in splits.items()}
+            split, *others = sorted(fits, key=fits.__getitem__, reverse=True)
+            if others and fits[split] == fits[others[0]] > 0:
+                raise UserError(f"{path} could be for {split} or for {others[0]}; say which with --split")
+            gold, about = splits[split], describe_split(dataset, split, trained_on=False)
+        if "sentence" in file.columns:
+            pairs, counts = by_sentence(file, gold)
+        else:
+            pairs, counts = in_order(file, gold), {}
+        if any(counts.values()):
+            left = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+            about["caveat"] += f" The file has {len(pairs):,} of gold's {len(gold):,} rows: {left}."
+        about |= counts
+    return pairs, about

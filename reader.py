@@ -52,6 +52,7 @@ class Format:
         group = flags.add_argument_group("for a file that can be read in two ways")
         group.add_argument("--encoding", help="such as utf-8 or cp1251")
         group.add_argument("--delimiter", choices=DELIMITERS, help="what separates cells")
+        group.add_argument("--columns", metavar="A,B,...", help="of --predictions: the role of each column")
         group.add_argument("--quotes", choices=("csv", "literal"), help='whether " wraps a cell or is plain text')
 
     @staticmethod

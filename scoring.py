@@ -12,7 +12,7 @@ import attachment
 import benchmarks
 import stats
 from cli import UserError
-from data import Row, has_lfs
+from data import Dataset, Row, blob_id, blob_ids, has_lfs
 from logical_form import (
     TooSymmetric,
     conjunct_f1,
@@ -26,7 +26,7 @@ from logical_form import (
     well_formed,
     why,
 )
-from reader import AUTO, Format, read_table, tsv
+from reader import AUTO, Format, read_bytes, read_table, tsv
 from tables import Table, percent
 
 METRICS = {"semantic": "Semantic exact match", "string": "String match", "f1": "Conjunct F1"}
@@ -39,6 +39,8 @@ ADVICE = {
 }
 DEPTHS = {"cp": "ccomp", "pp": "nmod", "rc": "relative"}  # of clauses, of prepositional phrases, of relative clauses
 VERDICT_COLUMNS = "sentence", "gold", "prediction", "category", "score", "cause"
+OLD_GEN = "COGS's gen.tsv from before September 2022, in which 51 subject-PP golds are wrong"
+SAMPLED = "Its sampled training pairs hold the held-out structures, so this measures the grammar's bias, handed on."
 Result = dict[str, Any]
 
 
@@ -71,6 +73,32 @@ def judge(
     except TooSymmetric as error:
         raise UserError(f"cannot score the row {(row.sentence or row.lf)[:60]!r}: {error}") from error
     return Verdict(row, prediction, conjunct_f1(row.lf, prediction, ignore_case) if metric == "f1" else 0.0, cause)
+
+
+def known_faults(content: bytes) -> str:
+    return f" This is {OLD_GEN}." if benchmarks.OLD_COGS_GEN in blob_ids(content) else ""
+
+
+def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
+    record = dataset.record(("train", split) if trained_on else (split,))
+    caveat = ""
+    if not dataset.benchmark:
+        caveat = f"{Path(dataset.name).name} is not the benchmark."
+    elif changed := [name for name in record["checksums"] if name not in record["official"]]:
+        caveat = f"Not the published files, by their check sums: {', '.join(changed)}."
+    caveat += known_faults(dataset.content(split))
+    if trained_on and record.get("made", {}).get("sample"):
+        caveat += f" {SAMPLED}"
+    if split == "gen" and record.get("made", {}).get("fair"):
+        caveat += " Its gen rows were drawn from the rules of --arch grammar."
+    about = {"gold": f"{dataset.benchmark or Path(dataset.name).name} {split}", "split": split, "caveat": caveat}
+    return about | {"benchmark": dataset.benchmark, "checksum": record["checksums"][split]}
+
+
+def describe_file(path: Path) -> Result:
+    content = read_bytes(path) if path.is_file() else b""
+    about = {"gold": path.name, "split": None, "benchmark": None}
+    return about | {"caveat": known_faults(content), "checksum": blob_id(content)}
 
 
 def tally(verdicts: Sequence[Verdict], metric: str) -> Result:
