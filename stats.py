@@ -50,10 +50,29 @@ def spearman(x: Sequence[float], y: Sequence[float]) -> dict[str, float | None]:
     return {"n": len(a), "rho": rho(a, b), "low": float(low), "high": float(high)}
 
 
-def t_value(freedom: int) -> float:
-    """Student's, for a 95% interval. Past the table, the first term of its expansion is within 2%."""
-    table = 12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262
-    return table[freedom - 1] if freedom <= len(table) else Z + (Z**3 + Z) / (4 * freedom)
+def t_value(freedom: float) -> float:
+    """Student's, for any degrees of freedom. With t = sqrt(freedom) tan(angle), the density is a power of cos."""
+    if freedom > 10_000:
+        return Z
+    edges = np.linspace(0, math.pi / 2, 10_001)
+    area = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(0.95 * area[-1], area, edges[1:]))
+
+
+def t_interval(values: Sequence[float]) -> tuple[float, float | None]:
+    """The mean, and half the width of its interval by Student's t. One value has no interval."""
+    mean, half = mean_interval(values)
+    return mean, half / Z * t_value(len(values) - 1) if len(values) > 1 else None
+
+
+def welch_half(variances: Sequence[tuple[float, float]]) -> float:
+    """Half the interval of a sum of estimates, from each one's (variance, degrees of freedom).
+
+    The variances add up, and Welch and Satterthwaite's formula gives the degrees of freedom of their sum.
+    """
+    total = sum(variance for variance, _ in variances)
+    doubt = sum(variance**2 / freedom for variance, freedom in variances)
+    return t_value(total**2 / doubt if doubt else math.inf) * math.sqrt(total)
 
 
 def paired_half(gaps: Sequence[float]) -> float:

@@ -1,10 +1,13 @@
 """report.py --compare, and other people's predictions in the report."""
 
 import math
+import shutil
 
+import numpy as np
 import pytest
 from conftest import args
 
+import compare
 import evaluate
 import report
 import scoring
@@ -49,6 +52,62 @@ def test_seeds_that_disagree_widen_the_interval(tmp_path, capsys):
         compared(capsys, tmp_path, tmp_path / "a?.tsv", tmp_path / f"{b}?.tsv")["x"] for b in ("steady", "wild")
     )
     assert steady[3] == wild[3] == "+40.0" and float(wild[4]) < 0 < float(steady[4])
+
+
+@pytest.mark.parametrize("seeds", [3, 8])
+def test_under_no_effect_the_interval_excludes_0_about_once_in_20(seeds):
+    """Rows differ in difficulty and seeds in skill, alike on both sides."""
+    rng, keys, trials = np.random.default_rng(0), list(range(100)), 400
+    right, wrong = (scoring.Verdict(Row("", "", ""), "", 0, cause) for cause in ("", "miss"))
+    excluded = 0
+    for _ in range(trials):
+        skill = rng.normal(size=100) + rng.normal(size=(2, seeds, 1)) + rng.logistic(size=(2, seeds, 100))
+        a, b = ([[right if x > 0 else wrong for x in seed] for seed in side] for side in skill.tolist())
+        low, high = map(float, compare.difference(a, b, keys)[0][4].split(" to "))
+        excluded += not low <= 0 <= high
+    assert 0.02 < excluded / trials < 0.07
+
+
+def scored(path, gold, predictions, category="x", **how):
+    rows = [Row(f"Secret {i} .", gold, category) for i in range(len(predictions))]
+    path.write_text(scoring.verdicts_tsv([scoring.judge(*pair, **how) for pair in zip(rows, predictions, strict=True)]))
+    return path
+
+
+def test_another_gold_is_refused(tmp_path, fails):
+    a, b = (scored(tmp_path / f"{noun}.tsv", f"{noun} ( 1 )", ["cat ( 1 )"]) for noun in ("cat", "dog"))
+    assert "the gold differs" in fails(report.main, "--compare", a, b, "--out", tmp_path)
+    assert "the gold differs" in fails(report.main, "--compare", f"{a},{b}", a, "--out", tmp_path)
+    report.main(args("--compare", a, scored(tmp_path / "tight.tsv", "cat(1)", ["dog(1)"]), "--out", tmp_path))
+
+
+@pytest.mark.parametrize(
+    "how,outputs",
+    [
+        ({"metric": "string"}, ["a ( 3 ) ; b ( 4 )", "c ( 1 )"]),
+        ({"metric": "f1"}, ["a ( 3 )", "c ( 1 )"]),
+        ({"ignore_case": True}, ["c ( 1 )", "A ( 1 ) ; b ( 2 )"]),
+    ],
+)
+def test_another_metric_is_refused(tmp_path, fails, how, outputs):
+    a = scored(tmp_path / "a.tsv", "a ( 1 ) ; b ( 2 )", ["a ( 5 ) ; b ( 6 )", "A ( 1 ) ; b ( 2 )"])
+    b = scored(tmp_path / "b.tsv", "a ( 1 ) ; b ( 2 )", outputs, **how)
+    assert "the metric differs" in fails(report.main, "--compare", a, b, "--out", tmp_path)
+
+
+def test_a_runs_recorded_metric_counts(tagger_run, tmp_path, fails):
+    run = shutil.copytree(tagger_run, tmp_path / "run")
+    for metric in "semantic", "f1":
+        evaluate.main(args("--run", run, "--limit", 1, "--metric", metric))
+    files = run / "predictions-gen-limit1.tsv", run / "predictions-gen-limit1-f1.tsv"
+    assert "--metric semantic and" in fails(report.main, "--compare", *files, "--out", tmp_path)
+
+
+def test_slogs_locked_rows_are_given_by_number(tmp_path, capsys):
+    a, b = (scored(tmp_path / f"{x}.tsv", "hid ( 1 )", ["no", f"{x} ( 1 )"], "CP_3") for x in ("hid", "hide"))
+    report.main(args("--compare", a, b, "--out", tmp_path))
+    written = (tmp_path / "comparison.tsv").read_text()
+    assert "row 2 of A" in written and "hid" not in written and "Secret" not in written + capsys.readouterr().out
 
 
 def test_runs_and_refusals(tagger_run, tmp_path, capsys, fails):
