@@ -1,6 +1,7 @@
 """From a hub name or a folder to a model and its tokenizer, and back, in the layout that `transformers` uses."""
 
 import dataclasses
+import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -229,11 +230,49 @@ def word_tokenizer(texts: Iterable[str]) -> Tokenizer:
     return tokenizer
 
 
+def with_characters(tokenizer: Tokenizer, texts: Iterable[str]) -> Tokenizer:
+    """T5's tokenizer with a new token for each character of `texts` that it lacks, such as { and <.
+
+    If it can already write all of them, it is returned itself. New tokens come last: see `embed_new_tokens`.
+    """
+    words = {word for text in texts for word in text.split()}
+    lost = [word for word in words if tokenizer.decode(tokenizer.encode(word).ids) != word]
+    if not lost or not isinstance(tokenizer.model, models.Unigram):
+        return tokenizer
+    layout = json.loads(tokenizer.to_str())
+    if tokenizer.normalizer and any(tokenizer.normalizer.normalize_str(word) != word for word in lost):
+        layout["normalizer"] = None  # it would write ² as 2
+    vocabulary = layout["model"]["vocab"]  # pairs of a token and its log probability
+    rarest = min(score for _, score in vocabulary)
+    added_before = [tokenizer.id_to_token(i) for i in range(len(vocabulary), tokenizer.get_vocab_size())]
+    lacking = sorted(set("".join(lost)) - tokenizer.get_vocab().keys())
+    vocabulary += [[token, rarest] for token in added_before + lacking]
+    return Tokenizer.from_str(json.dumps(layout))
+
+
+def embed_new_tokens(model: T5 | Tagger, old_size: int, new_size: int) -> None:
+    """Give tokens old_size..new_size random embeddings, spread like the others. The tables grow if they must.
+
+    T5's 28 spare rows will not do as they are: pretraining left them all alike, so { could not be told from }.
+    """
+    if new_size == old_size:
+        return
+    for table in model.children():
+        if isinstance(table, torch.nn.Embedding):  # the embedding, and a head that is not tied to it
+            weight = table.weight.detach()
+            std, mean = torch.std_mean(weight[:old_size], dim=0)
+            new = mean + std * torch.randn(new_size - old_size, len(mean)).to(weight)
+            table.weight = torch.nn.Parameter(torch.cat([weight[:old_size], new, weight[new_size:]]))
+            table.num_embeddings = len(table.weight)
+    model.config = dataclasses.replace(model.config, vocab_size=model.embedding.num_embeddings)
+
+
 def save_weights(path: Path, model: Model) -> None:
     write_tensors(path, {hub_name(name, model.config): tensor for name, tensor in model.state_dict().items()})
 
 
-def save(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
+def save_config(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
+    """Everything that opening the model needs, but for its weights."""
     config, special = dataclasses.asdict(model.config), {"pad": "<pad>", "eos": "</s>", "unk": "<unk>"}
     if isinstance(model, Bert):
         config |= {"model_type": "bert", "pad_token_id": 0}
@@ -246,5 +285,10 @@ def save(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
     write_text(folder / "tokenizer.json", tokenizer.to_str())
     # Without this, AutoTokenizer would go by the model's type, and build another tokenizer than ours.
     tokens = {f"{name}_token": token for name, token in special.items()}
-    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"} | tokens)
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+    write_json(folder / "tokenizer_config.json", settings | tokens)
+
+
+def save(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
+    save_config(folder, model, tokenizer)
     save_weights(folder / "model.safetensors", model)

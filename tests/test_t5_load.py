@@ -12,10 +12,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import torch
 import transformers
-from conftest import args, script
+from conftest import args, hub, script
 
 import t5_load
 from cli import UserError
+from codec import Codec
 from train_seq2seq import main
 
 
@@ -132,3 +133,59 @@ def test_a_flan_run_gives_the_same_ids_and_logits_in_transformers(small_t5, smal
     ours, theirs = t5_load.load_t5(str(run)), transformers.T5ForConditionalGeneration.from_pretrained(run)
     expected = theirs(input_ids=ids, decoder_input_ids=ids).logits
     torch.testing.assert_close(ours.logits(ours.decode(ids, ours.read(ids))), expected, atol=1e-4, rtol=1e-4)
+
+
+OUTPUTS = [
+    "SELECT ?x WHERE { ?x ns:a/^ns:b ?y . FILTER ( ?y <= 3 ) }",
+    r"a\b ~c `d` {} x^{2}<y",
+    "m² … ½ ﬁ e\u0301 می\u200cروم （东京） 🙂",
+    "".join(map(chr, range(0x4E00, 0x4E40))),  # more than T5's spare rows
+]
+
+
+@pytest.mark.parametrize("texts,tied", [(OUTPUTS[:2], True), (OUTPUTS, True), (OUTPUTS, False)])
+def test_characters_that_t5_lacks_are_written_here_and_in_transformers(tmp_path, texts, tied):
+    old = t5_load.load_tokenizer(hub(t5_load.T5_NAMES["small"]))
+    new = t5_load.with_characters(old, texts)
+    model = t5_load.T5(t5_load.T5Config(32128, 8, 4, 8, 1, 1, 2, tie_word_embeddings=tied)).eval()
+    model.embedding.weight.data[32100:] = 1.0  # as pretraining leaves them
+    before = model.embedding.weight.detach().clone()
+    t5_load.embed_new_tokens(model, old.get_vocab_size(), new.get_vocab_size())
+    assert model.config.vocab_size == max(32128, new.get_vocab_size())
+    assert model.embedding.weight[:32100].equal(before[:32100])
+    assert torch.pdist(model.embedding.weight[32100 : new.get_vocab_size()]).min() > 0.1
+    assert old.get_vocab().items() < new.get_vocab().items()
+
+    t5_load.save(tmp_path, model, new)
+    codec, theirs = Codec(t5_load.load_tokenizer(str(tmp_path))), transformers.AutoTokenizer.from_pretrained(tmp_path)
+    for text in texts:
+        ids = list(codec.encode(text.split()))
+        assert ids == theirs(text).input_ids
+        assert codec.text(ids[:-1]) == text == theirs.decode(ids, skip_special_tokens=True)
+    ids, ours = torch.tensor([ids]), t5_load.load_t5(str(tmp_path))
+    expected = transformers.T5ForConditionalGeneration.from_pretrained(tmp_path)(ids, decoder_input_ids=ids).logits
+    torch.testing.assert_close(ours.logits(ours.decode(ids, ours.read(ids))), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_where_nothing_is_lacking_nothing_changes(small_t5):
+    tokenizer = t5_load.load_tokenizer(hub(t5_load.T5_NAMES["small"]))
+    assert t5_load.with_characters(tokenizer, ["* cake ( 4 ) ; eat . agent ( x _ 1 , Zoé )"]) is tokenizer
+    model, random_state = t5_load.load_t5(str(small_t5)), torch.get_rng_state()
+    weight = model.embedding.weight
+    t5_load.embed_new_tokens(model, len(weight), len(weight))
+    assert model.embedding.weight is weight and torch.get_rng_state().equal(random_state)
+
+
+def test_tokens_that_a_user_added_keep_their_ids():
+    tokenizer = t5_load.load_tokenizer(hub(t5_load.T5_NAMES["small"]))
+    tokenizer.add_tokens(["[SELECT]"])
+    extended = t5_load.with_characters(tokenizer, ["{ }"])
+    assert [extended.token_to_id(token) for token in ("[SELECT]", "{", "}")] == [32100, 32101, 32102]
+
+
+def test_save_config_writes_all_but_the_weights(small_t5, tmp_path):
+    model, tokenizer = t5_load.load_t5(str(small_t5)), t5_load.load_tokenizer(str(small_t5))
+    t5_load.save_config(tmp_path, model, tokenizer)
+    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "tokenizer.json", "tokenizer_config.json"}
+    t5_load.save_weights(tmp_path / "snapshot.safetensors", model)
+    assert t5_load.load_t5(str(tmp_path), "snapshot.safetensors").embedding.weight.equal(model.embedding.weight)
