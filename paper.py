@@ -1,4 +1,6 @@
-"""The figures that Jabbar and Kapur publish, to be shown beside ours."""
+"""The figures and settings that Jabbar and Kapur publish, to be shown beside ours."""
+
+from typing import Any
 
 # Tables 1 to 3: mean surprisal by (structure, depth). The paper states no unit.
 SURPRISAL = {("object_pp", 1): 5.46, ("subject_pp", 1): 8.95}
@@ -20,3 +22,18 @@ ACCURACY = {
     "test": (97, 93, 31, 91),
 }
 STRUCTURAL = ("obj_pp_to_subj_pp", "cp_recursion", "pp_recursion")
+
+# The flags of the paper's recipes, by kind of run. It states epochs, rate and batch size; the rest is our reading.
+BERT = "google/bert_uncased_L-2_H-128_A-2"
+_UNSTATED = {"max_steps": None, "minutes": None, "warmup": 0.0, "dropout": 0.1, "like_lengths": False}
+_UNSTATED |= {"position_lr": None, "weight_decay": 0.0, "clip": 1.0, "keep": "best"}
+_RECIPES: dict[str, dict[str, Any]] = {
+    "mlm": {"epochs": 3, "lr": 5e-5, "batch_size": 128, **_UNSTATED, "patience": 0},
+    "parser": {"epochs": 4, "lr": 3e-4, "batch_size": 64, **_UNSTATED, "patience": 3, "trim_vocab": False},
+}
+
+
+def departures(record: dict[str, Any]) -> dict[str, Any]:
+    """The flags in which a run differs from the paper's recipe."""
+    flags = record["flags"]
+    return {key: flags[key] for key, value in _RECIPES[record["kind"]].items() if flags.get(key, value) != value}

@@ -14,7 +14,7 @@ import stats
 from cli import duration
 from run_folder import Record
 from systems import Spec
-from tables import Table, percent
+from tables import Table, percent, spread
 
 Groups = dict[str, list[Record]]
 RECIPES = {
@@ -86,15 +86,6 @@ def about_model(record: Record) -> str:
 
 def spent(runs: list[Record]) -> str:
     return duration(mean(run["seconds"] for run in runs))
-
-
-def spread(values: Sequence[float], digits: int = 1) -> str:
-    """Mean ± standard deviation over seeds."""
-    if not values:
-        return ""
-    return (percent(mean(values), digits) if digits == 1 else f"{mean(values):.{digits}f}") + (
-        f" ± {stdev(values):.{digits}f}" if len(values) > 1 else ""
-    )
 
 
 # ---------------------------------------------------------------- Experiment 1

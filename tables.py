@@ -3,9 +3,10 @@
 import html
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from statistics import mean, stdev
 from textwrap import wrap
 
 from cli import printable
@@ -20,6 +21,14 @@ def percent(value: float, digits: int = 1) -> str:
     """With more digits, rounded down, where it would otherwise show as 100 and is not."""
     text = f"{value:.{digits}f}"
     return f"{min(math.floor(value * 100), 9999) / 100:.2f}" if float(text) == 100 > value + 1e-9 else text
+
+
+def spread(values: Sequence[float], digits: int = 1) -> str:
+    """Mean ± standard deviation over seeds."""
+    if not values:
+        return ""
+    text = percent(mean(values)) if digits == 1 else f"{mean(values):.{digits}f}"
+    return f"{text} ± {stdev(values):.{digits}f}" if len(values) > 1 else text
 
 
 def markdown_text(text: str) -> str:
