@@ -213,13 +213,14 @@ def is_cogs_style(conjuncts: Iterable[Conjunct]) -> bool:
     )
 
 
-def graph(conjuncts: list[Conjunct]) -> Graph:
+def graph(conjuncts: list[Conjunct], prefixed: bool = True) -> Graph:
+    """`prefixed` says whether an edge's predicate may begin with a lemma, as `eat . agent` does."""
     nodes, edges, implied = [], [], {}
     for predicate, arguments in conjuncts:
         if len(arguments) == 1:
             nodes.append((predicate, arguments[0]))
             continue
-        if "." in predicate and not predicate.startswith("nmod."):
+        if prefixed and "." in predicate and not predicate.startswith("nmod."):
             lemma, predicate = predicate.split(".", 1)
             if predicate.split(".")[0] != "nmod":
                 implied[lemma, arguments[0]] = True

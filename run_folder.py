@@ -23,6 +23,7 @@ _OURS += [
     "tokenizer_config.json",
     "grammar.json",
     "rules.txt",
+    "disagreements.tsv",
     "exposure.json",
     "exposure.safetensors",
     "snapshot-*.safetensors",
