@@ -4,28 +4,15 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import attachment
 import benchmarks
+import logical_form
 import stats
-from cli import UserError
-from data import Dataset, Row, blob_id, blob_ids, has_lfs
-from logical_form import (
-    TooSymmetric,
-    conjunct_f1,
-    depth,
-    difference,
-    exact_match,
-    is_cogs_style,
-    parse,
-    spell,
-    string_match,
-    well_formed,
-    why,
-)
+from cli import UserError, read_json
+from data import MADE, Dataset, Row, blob_id, blob_ids, has_lfs
+from logical_form import exact_match, parse, spell, squeeze, string_match
 from reader import AUTO, Format, read_bytes, read_table, tsv
 from tables import Table, percent
 
@@ -41,6 +28,8 @@ DEPTHS = {"cp": "ccomp", "pp": "nmod", "rc": "relative"}  # of clauses, of prepo
 VERDICT_COLUMNS = "sentence", "gold", "prediction", "category", "score", "cause"
 OLD_GEN = "COGS's gen.tsv from before September 2022, in which 51 subject-PP golds are wrong"
 SAMPLED = "Its sampled training pairs hold the held-out structures, so this measures the grammar's bias, handed on."
+_DECODERS = {"sample": "sampled outputs", "fresh": "fresh variables", "unshared": "no shared piece"}  # all but greedy
+_FORMULA = r"(?=(?:'|[^\S\r\n])*[=+@-])"  # what follows would be run by a spreadsheet, or looks guarded already
 Result = dict[str, Any]
 
 
@@ -63,29 +52,63 @@ def metric_for(rows: Sequence[Row], asked: str) -> str:
 def judge(
     row: Row, prediction: str, metric: str = "semantic", ignore_case: bool = False, hit_limit: bool = False
 ) -> Verdict:
+    """One row's credit, and the cause if it is a miss. `hit_limit` says that decoding stopped at its length limit."""
     try:
-        same = exact_match(row.lf, prediction, ignore_case)
-        if string_match(row.lf, prediction, ignore_case) if metric == "string" else same:
-            return Verdict(row, prediction, 1.0, "")
-        if row.kind != row.category and not same and attachment.taken(row, prediction, ignore_case):
-            return Verdict(row, prediction, *((0.0, "other valid reading") if metric == "string" else (1.0, "")))
-        cause = "names or order" if same else "cut off" if hit_limit else why(row.lf, prediction) or "wrong word"
-    except TooSymmetric as error:
+        cause = _cause(row, prediction, metric, ignore_case, hit_limit)
+    except logical_form.TooSymmetric as error:
         raise UserError(f"cannot score the row {(row.sentence or row.lf)[:60]!r}: {error}") from error
-    return Verdict(row, prediction, conjunct_f1(row.lf, prediction, ignore_case) if metric == "f1" else 0.0, cause)
+    if cause and metric == "f1":
+        return Verdict(row, prediction, logical_form.conjunct_f1(row.lf, prediction, ignore_case), cause)
+    return Verdict(row, prediction, float(not cause), cause)
+
+
+def _cause(row: Row, prediction: str, metric: str, ignore_case: bool, hit_limit: bool) -> str:
+    """Empty if the prediction is right."""
+    if metric == "string":
+        if string_match(row.lf, prediction, ignore_case):
+            return ""
+        if string_match(squeeze(row.lf), squeeze(prediction), ignore_case):
+            return "spacing"
+    if exact_match(row.lf, prediction, ignore_case):
+        return "names or order" if metric == "string" else ""
+    if row.kind != row.category:  # it is marked as ambiguous
+        import attachment
+
+        if attachment.taken(row, prediction, ignore_case):
+            return "other valid reading" if metric == "string" else ""
+    if hit_limit:
+        return "cut off"
+    return logical_form.why(row.lf, prediction) or "wrong word"
 
 
 def known_faults(content: bytes) -> str:
     return f" This is {OLD_GEN}." if benchmarks.OLD_COGS_GEN in blob_ids(content) else ""
 
 
+def _could_pass_for_a_benchmark(dataset: Dataset) -> bool:
+    """True of the builtin corpus, a sampled set and an altered copy of a published one; not of a user's own data."""
+    records = [dataset.record()]
+    made = Path(dataset.name) / MADE
+    if made.is_file():
+        records.append(read_json(made).get("source", {}))
+    published_files = {checksum for checksums in benchmarks.CHECKSUMS.values() for checksum in checksums}
+    for record in records:
+        if Path(record.get("name", "")).name in ("builtin", *benchmarks.CHECKSUMS):
+            return True
+        if published_files & set(record.get("checksums", {}).values()) or record.get("made", {}).get("sample"):
+            return True
+    return "made" in records[-1]  # a split of a split, whose origin is not on record
+
+
 def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
+    """What a result says of its gold, with a caveat if a reader could take it for what it is not."""
     record = dataset.record(("train", split) if trained_on else (split,))
     caveat = ""
-    if not dataset.benchmark:
-        caveat = f"{Path(dataset.name).name} is not the benchmark."
-    elif changed := [name for name in record["checksums"] if name not in record["official"]]:
+    changed = [name for name in record["checksums"] if name not in record["official"]]
+    if dataset.benchmark and changed:
         caveat = f"Not the published files, by their check sums: {', '.join(changed)}."
+    elif not dataset.benchmark and _could_pass_for_a_benchmark(dataset):
+        caveat = f"{Path(dataset.name).name} is not the benchmark."
     caveat += known_faults(dataset.content(split))
     if trained_on and record.get("made", {}).get("sample"):
         caveat += f" {SAMPLED}"
@@ -118,7 +141,7 @@ def summarize(verdicts: Sequence[Verdict], metric: str, ignore_case: bool = Fals
     for verdict in verdicts:
         categories[verdict.row.kind].append(verdict)
         for structure, role in DEPTHS.items():
-            if found := depth(verdict.row.lf, role):
+            if found := logical_form.depth(verdict.row.lf, role):
                 depths[structure][found].append(verdict)
     structural = [name for name in benchmarks.STRUCTURAL if name in categories]
     order = structural + sorted(categories.keys() - set(structural))
@@ -129,9 +152,15 @@ def summarize(verdicts: Sequence[Verdict], metric: str, ignore_case: bool = Fals
     result["categories"] = {name: tally(categories[name], metric) for name in order}
     result["depths"] = {s: {str(d): tally(by[d], metric) for d in sorted(by)} for s, by in depths.items()}
     if marked := [(v.row, v.prediction) for v in verdicts if v.row.kind != v.row.category]:
+        import attachment
+
         result["attachment"] = attachment.summarize(marked, ignore_case)
-    result["ill_formed"] = sum(not well_formed(v.prediction) for v in verdicts if v.cause and result["lfs"])
-    if metric == "semantic" and any(is_cogs_style(parse(verdict.row.lf) or []) for verdict in verdicts[:20]):
+    result["ill_formed"] = sum(
+        not logical_form.well_formed(v.prediction) for v in verdicts if v.cause and result["lfs"]
+    )
+    if metric == "semantic" and any(
+        logical_form.is_cogs_style(parse(verdict.row.lf) or []) for verdict in verdicts[:20]
+    ):
         result["string_match"] = sum(string_match(v.row.lf, v.prediction, ignore_case) for v in verdicts)
     return result
 
@@ -141,7 +170,27 @@ def is_lexical(category: str) -> bool:
     return category not in benchmarks.STRUCTURAL and bool(re.search("[a-z]_to_[a-z]|^only_seen_as_", category))
 
 
+def _conditions(result: Result) -> list[str]:
+    """How this score differs from that of a finished run under greedy decoding."""
+    conditions = []
+    if unfinished := result.get("unfinished"):
+        of = f" of {unfinished['of']:,}" if unfinished.get("of") else ""
+        conditions.append(f"unfinished run, at step {unfinished['steps']:,}{of}")
+    elif result.get("step"):
+        conditions.append(f"snapshot of step {result['step']:,}")
+    if result.get("variables") in _DECODERS:
+        conditions.append(_DECODERS[result["variables"]])
+    return conditions
+
+
 def headline(result: Result) -> str:
+    """What to know before reading the table, if anything."""
+    conditions = "; ".join(_conditions(result))
+    warning = f"Not the finished run's greedy score: {conditions}." if conditions else ""
+    return f"{warning} {_main_cause(result)}".strip()
+
+
+def _main_cause(result: Result) -> str:
     """Say so if one cause explains most misses."""
     overall = result["overall"]
     misses = overall["total"] - overall["correct"]
@@ -169,44 +218,69 @@ def published(result: Result) -> benchmarks.Published | None:
 
 
 def tables(result: Result) -> list[Table]:
-    def figures(t: Result) -> list[str]:
-        return [f"{t['correct']}/{t['total']}", percent(t["percent"]), f"{percent(t['low'])} - {percent(t['high'])}"]
-
-    groups = result["categories"] | {f"({kind})": result[kind] for kind in ("structural", "lexical") if kind in result}
-    groups["(overall)"], others = result["overall"], published(result)
-    header = ["category", "correct", "%", "95% interval", *(others.systems if others else ())]
-    rows = [
-        [name, *figures(t), *map(str, others.percent.get(name, ()) if others else ())] for name, t in groups.items()
-    ]
-    title = f"{METRICS[result['metric']]}{', ignoring case,' * result['ignore_case']} on {result['gold']}"
-    counts = [f"{result['ill_formed']:,} outputs were ill-formed"] if result.get("lfs", True) else []
-    counts += [f"{result['hit_limit']:,} hit the length limit"] if "hit_limit" in result else []
-    notes = [f"{', '.join(counts)}." if counts else "", result["caveat"]]
-    if "string_match" in result:
-        right, total = result["string_match"], result["overall"]["total"]
-        notes.insert(
-            0, f"By string match, which papers on COGS report: {right}/{total}, {percent(100 * right / total)}%."
-        )
-    notes += [f"Published figures are from {others.source}."] if others else []
-    made = [Table(title, header, rows, " ".join(filter(None, notes)))]
-
-    if counts_by_gold := result.get("attachment"):
-        rows = [[given, *map(str, count.values())] for given, count in counts_by_gold.items()]
-        header, note = ["gold gives it to", "the parser: noun", "verb", "neither"], "Either reading counts as right."
-        made.append(
-            Table("PPs that may modify the noun or the verb", header, rows, note * (result["metric"] != "string"))
-        )
+    """The scores; then, where there are any, the ambiguous PPs, the causes of the misses and the depths."""
+    groups = _groups(result)
+    made = [_score_table(result, groups)]
+    if "attachment" in result:
+        header = ["gold gives it to", "the parser: noun", "verb", "neither"]
+        rows = [[given, *map(str, counts.values())] for given, counts in result["attachment"].items()]
+        note = "" if result["metric"] == "string" else "Either reading counts as right."
+        made.append(Table("PPs that may modify the noun or the verb", header, rows, note))
     if causes := list(result["overall"]["causes"]):
         rows = [[name, *(str(t["causes"].get(c, "")) for c in causes)] for name, t in groups.items() if t["causes"]]
         made.append(Table("Misses by main cause", ["category", *causes], rows))
-    by_depth = {structure.upper(): by for structure, by in result["depths"].items() if by or structure != "rc"}
-    if depths := sorted({d for by in by_depth.values() for d in by}, key=int):
-        header = ["depth", *(cell for structure in by_depth for cell in (f"{structure} correct", "%"))]
-        rows = [[d] for d in depths]
-        for row, by in product(rows, by_depth.values()):
-            row += figures(by[row[0]])[:2] if row[0] in by else ["", ""]
-        made.append(Table("By recursion depth, over all rows", header, rows))
+    if any(result["depths"].values()):
+        made.append(_depth_table(result))
     return made
+
+
+def _groups(result: Result) -> dict[str, Result]:
+    """The tally of each row of a table. A pooled row is left out if it would repeat another."""
+    categories, overall = result["categories"], result["overall"]
+    if len(categories) == 1:
+        return categories if result["split"] == "gen" or result.get("category") else {"(overall)": overall}
+    groups = dict(categories)
+    for kind, belongs in ("structural", benchmarks.STRUCTURAL.__contains__), ("lexical", is_lexical):
+        if kind in result and 1 < sum(map(belongs, categories)) < len(categories):
+            groups[f"({kind})"] = result[kind]
+    return groups | {"(overall)": overall}
+
+
+def _figures(tally: Result) -> list[str]:
+    interval = f"{percent(tally['low'])} - {percent(tally['high'])}"
+    return [f"{tally['correct']}/{tally['total']}", percent(tally["percent"]), interval]
+
+
+def _score_table(result: Result, groups: dict[str, Result]) -> Table:
+    title = f"{METRICS[result['metric']]}{', ignoring case,' if result['ignore_case'] else ''} on {result['gold']}"
+    if conditions := _conditions(result):
+        title += f" ({'; '.join(conditions)})"
+    header = ["category", "correct", "%", "95% interval"]
+    rows = [[name, *_figures(tally)] for name, tally in groups.items()]
+    notes = []
+    if "string_match" in result:
+        right, total = result["string_match"], result["overall"]["total"]
+        notes.append(f"By string match, which papers on COGS report: {right}/{total}, {percent(100 * right / total)}%.")
+    counts = [f"{result['ill_formed']:,} outputs were ill-formed"] if result.get("lfs", True) else []
+    counts += [f"{result['hit_limit']:,} hit the length limit"] if "hit_limit" in result else []
+    notes += [f"{', '.join(counts)}." if counts else "", result["caveat"]]
+    others = published(result)
+    if others and others.percent.keys() & groups.keys():
+        header += others.systems
+        rows = [[*row, *map(str, others.percent.get(row[0], ()))] for row in rows]
+        notes.append(f"Published figures are from {others.source}.")
+    return Table(title, header, rows, " ".join(filter(None, notes)))
+
+
+def _depth_table(result: Result) -> Table:
+    structures = {name: by_depth for name, by_depth in result["depths"].items() if by_depth}
+    header = ["depth"]
+    rows = [[depth] for depth in sorted(set().union(*structures.values()), key=int)]
+    for name, by_depth in structures.items():
+        header += [f"{name.upper()} correct", "%"]
+        for row in rows:
+            row += _figures(by_depth[row[0]])[:2] if row[0] in by_depth else ["", ""]
+    return Table("By recursion depth, over all rows", header, rows)
 
 
 def sample_errors(verdicts: Sequence[Verdict], count: int) -> list[Verdict]:
@@ -225,14 +299,20 @@ def explain(verdict: Verdict, ignore_case: bool = False) -> dict[str, str]:
     lines = {"sentence": row.sentence, "category": row.category, "cause": verdict.cause, "gold": row.lf}
     lines["prediction"] = verdict.prediction
     if parse(row.lf) and parse(verdict.prediction):
-        for name, side in zip(("lacks", "adds"), difference(row.lf, verdict.prediction, ignore_case), strict=True):
-            lines[name] = " AND ".join(map(spell, side))
+        lacking, added = logical_form.difference(row.lf, verdict.prediction, ignore_case)
+        lines["lacks"] = " AND ".join(map(spell, lacking))
+        lines["adds"] = " AND ".join(map(spell, added))
     return lines
 
 
 def guarded_tsv(rows: Iterable[Sequence[str]]) -> str:
     """A cell, or a line in one, that a spreadsheet would run as a formula gets a ' before it."""
-    return tsv([re.sub(r"(^|[\r\n])(?=\s*[=+@-])", r"\1'", cell) for cell in row] for row in rows)
+    return tsv([re.sub(rf"(^|[\r\n]){_FORMULA}", r"\1'", cell) for cell in row] for row in rows)
+
+
+def unguarded(cell: str) -> str:
+    """A cell of `guarded_tsv`, as it was."""
+    return re.sub(rf"(?m)^'{_FORMULA}", "", cell)
 
 
 def verdicts_tsv(verdicts: Sequence[Verdict]) -> str:
@@ -247,7 +327,8 @@ def read_verdicts(path: Path, given: Format = AUTO) -> list[Verdict]:
     if any(places[name] is None for name in ("sentence", "gold", "category", "score")):
         raise UserError(f"{path} is not a file of verdicts: evaluate.py writes one into a run, or to --verdicts")
     for line, cells in table.rows:
-        sentence, gold, prediction, category, score, cause = ("" if i is None else cells[i] for i in places.values())
+        texts = ["" if i is None else unguarded(cells[i]) for i in places.values()]
+        sentence, gold, prediction, category, score, cause = texts
         try:
             credit = float({"true": "1", "false": "0"}.get(score.lower(), score.replace(",", ".")))
         except ValueError:

@@ -11,7 +11,7 @@ import pytest
 from conftest import COGS_SETS, outside_check, real
 
 import data
-from logical_form import conjunct_f1, depth, difference, exact_match, parse, spell, well_formed, why
+from logical_form import conjunct_f1, depth, difference, exact_match, parse, spell, string_match, well_formed, why
 
 GOLD = (
     "* owl ( 7 ) ; barn ( 2 ) ; Ada ( 40 ) ; nmod . in ( 7 , 2 ) AND see ( 5 ) AND agent ( 5 , 7 ) AND theme ( 5 , 40 )"
@@ -172,3 +172,58 @@ def test_difference_shows_only_the_real_one():
 def test_depth():
     lf = "nmod . in ( 1 , 2 ) AND nmod . on ( 2 , 3 ) AND nmod . on ( 7 , 8 ) AND say . ccomp ( x _ 4 , x _ 5 )"
     assert (depth(lf, "nmod"), depth(lf, "ccomp"), depth(GOLD, "ccomp")) == (2, 1, 0)
+
+
+def test_changing_what_parse_gave_changes_no_later_verdict():
+    parse(GOLD).pop()
+    assert len(parse(GOLD)) == 7 and not exact_match(GOLD, GOLD.removesuffix(" AND theme ( 5 , 40 )"))
+
+
+@pytest.mark.parametrize(
+    "gold,prediction,expected",
+    [
+        ("JUMP", "JU MP", False),
+        ("new york", "newyork", False),
+        ("city ( new york )", "city(new \t york)", True),
+        ("owl ( x _ 1 ) AND nap ( x _ 2 )", "owl(x_1)AND nap(x_2)", True),
+        ("owl ( x _ 12 )", "owl ( x _ 1 2 )", False),
+        ("I_JUMP I_RUN", "I_JUMPI_RUN", False),
+        ("की तरह", "कीतरह", False),  # a vowel sign is part of its word
+        ("a <= b", "a<=b", True),
+    ],
+)
+def test_in_a_string_match_spaces_count_only_between_words(gold, prediction, expected):
+    assert string_match(gold, prediction) is string_match(prediction, gold) is expected
+
+
+TERM = "reply ( both ( pond , near_2 ( p0 ) ) )"
+LISP = "( reply ( both pond ( near_2 p0 ) ) )"
+
+
+@pytest.mark.parametrize(
+    "gold,prediction,cause",
+    [
+        (TERM, TERM[:-2], "unbalanced brackets"),
+        (TERM, TERM + " )", "unbalanced brackets"),
+        (TERM, ") reply (", "unbalanced brackets"),
+        (TERM, TERM.replace("near_2", "near_1"), "wrong function"),
+        (TERM, "reply ( near_2 ( p0 ) )", "wrong function"),
+        (TERM, TERM.replace("p0", "p1").replace(" ", ""), "wrong argument"),
+        (TERM, "reply ( both ( near_2 ( pond ) , p0 ) )", "wrong argument"),
+        (TERM, "reply(both(near_2(p0),pond))", "arguments in another order"),
+        (TERM, "I cannot say.", "ill-formed"),
+        (TERM, "", "ill-formed"),
+        (LISP, LISP.replace("both", "either"), "wrong function"),
+        (LISP, LISP.replace("pond", "lake"), "wrong argument"),
+        (LISP, "(reply (both (near_2 p0) pond))", "arguments in another order"),
+        ("reply ( p0 )", "reply ( p1 )", "wrong argument"),  # this could be read as one conjunct
+        ("reply ( height ( 0 ) )", "reply ( depth ( 0 ) )", "wrong function"),  # and this 0 as a variable
+        ("nap ( agent = owl )", "nap ( theme = owl )", "wrong argument"),
+        ("SELECT ?x WHERE { ?x a b }", "SELECT ?x WHERE { ?x a b ]", "unbalanced brackets"),
+        ("SELECT a WHERE b IN ( c )", "SELECT d WHERE b IN ( c )", "wrong word"),
+        ("JUMP", "JUMP JUMP", "too long"),
+        pytest.param("f(" * 3000 + "a" + ")" * 3000, "f(" * 3000 + "b" + ")" * 3000, "wrong argument", id="deep"),
+    ],
+)
+def test_causes_for_bracketed_terms(gold, prediction, cause):
+    assert why(gold, prediction) == cause
