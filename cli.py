@@ -19,6 +19,7 @@ Settings = TypeVar("Settings")
 _TORCHRUN = all(map(os.environ.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")))  # others set some of these
 RANK, WORLD = (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if _TORCHRUN else (0, 1)
 QUIET = ContextVar("QUIET", default=False)  # the Python API gives no notices
+SAID: set[str] = set()  # notices that one command gives only once
 
 
 class UserError(Exception):
@@ -95,6 +96,7 @@ def command(main: Callable[[Argv], None]) -> Callable[..., None]:
 
     @functools.wraps(main)
     def guarded(argv: Argv = None) -> None:
+        SAID.clear()
         if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a character
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
