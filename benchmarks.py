@@ -1,8 +1,22 @@
-"""The published data sets: where their files are, and the figures that others have published on them."""
+"""Where a data set's files are, on disk or to download; and the figures that others have published on it."""
 
+import hashlib
+import http.client
+import os
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
 from typing import NamedTuple
 
 import paper
+from cli import UserError, atomic, notice
+
+SPLITS = ("train", "dev", "test", "gen")
+PARALLEL = {"src": "tgt", "source": "target", "in": "out", "input": "output"}  # train.src goes with train.tgt
+ATTEMPTS = 3  # for each download
+TIMEOUT = 20  # seconds without an answer
+_MAX_DOWNLOAD = 2**30  # bytes
 
 RECOGS = "https://raw.githubusercontent.com/frankaging/ReCOGS/1b6eca8ff4dca5fd2fb284a7d470998af5083beb"
 SLOG = "https://raw.githubusercontent.com/bingzhilee/SLOG/1c55df85006d58b842520c79dcb8e1b43df2836f/data"
@@ -62,6 +76,76 @@ CHECKSUMS = {  # git blob ids of train, dev, test and gen; empty where there is 
     "scan_jump": ("87ed95fdc6851931ac9bf2f8932f245e75352ea5", "", "242eb2c7effc8673010868b854bc8e0a4c42c42c", ""),
     "scan_length": ("c7f4a9d5a3ab8ceb177505a906c17bdd0a81697b", "", "cf40333a2e7eedd12305c5dae5ff6739a6e452ee", ""),
 }
+
+
+def blob_id(content: bytes) -> str:
+    """The check sum that git gives a file."""
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+def blob_ids(content: bytes) -> set[str]:
+    """As it is, and as it was before git on Windows checked it out."""
+    return {blob_id(content), blob_id(content.replace(b"\r\n", b"\n"))}
+
+
+def with_test_file(content: bytes) -> str | None:
+    """The published data set whose test file this is, if any."""
+    ids = blob_ids(content)
+    return next((name for name, checksums in CHECKSUMS.items() if ids & set(checksums)), None)
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    """The file of each split that a folder has; of parallel files, the sources. The last one found wins."""
+    files = {"gen": folder / LOCKED} if (folder / LOCKED).is_file() else {}
+    for split in SPLITS:
+        stems = ("val", "valid", "dev") if split == "dev" else (split,)
+        names = [name for stem in stems for side in PARALLEL for name in (f"{stem}.{side}", f"{side}-{stem}.txt")]
+        names += [f"tasks_{split}_*.txt", *(f"{split}.{end}" for end in ("txt", "json", "jsonl", "csv", "tsv"))]
+        for name in names:
+            for found in sorted(folder.glob(f"{name}.gz")), sorted(folder.glob(name)):
+                if len(found) > 1:
+                    raise UserError(f"{found[0]} and {found[1].name} could each be {split}: keep one in the folder")
+                if found and found[0].is_file():
+                    files[split] = found[0]
+    return files
+
+
+def fetch(name: str) -> dict[str, Path]:
+    """A published data set's files: from $NANOCOGS_DATA, or else from the cache, into which they are downloaded."""
+    root = os.environ.get("NANOCOGS_DATA")
+    if root and (files := split_files(Path(root) / name)):
+        return files
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nanocogs" / name
+    repository, pattern = SOURCES[name]
+    for split, checksum in zip(SPLITS, CHECKSUMS[name], strict=True):
+        source = LOCKED if (name, split) == ("slog", "gen") else pattern.format(split)
+        path = cache / Path(source).name
+        if checksum and not (path.is_file() and blob_id(path.read_bytes()) == checksum):
+            download(f"{os.environ.get('NANOCOGS_URL', repository)}/{source}", path, checksum)
+    return split_files(cache)
+
+
+def download(url: str, path: Path, checksum: str) -> None:
+    for attempt in range(ATTEMPTS):
+        time.sleep(attempt / 2)
+        try:
+            with urllib.request.urlopen(url, timeout=TIMEOUT) as response:
+                content = bytearray()
+                deadline = time.monotonic() + 30 * TIMEOUT
+                while len(content) <= _MAX_DOWNLOAD and (chunk := response.read1(2**20)):
+                    content += chunk
+                    if time.monotonic() > deadline:
+                        raise TimeoutError("timed out")
+                cause = "it was cut short" if getattr(response, "length", 0) else "its check sum is wrong"
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = str(error.reason if type(error) is urllib.error.URLError else error)
+            continue
+        if blob_id(bytes(content)) == checksum:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic(path) as scratch:
+                scratch.write_bytes(content)
+            return notice(f"downloaded {path}")
+    raise UserError(f"cannot download {url}: {cause} (NANOCOGS_DATA can name a folder that holds a copy)")
 
 
 class Published(NamedTuple):

@@ -1,4 +1,4 @@
-"""Read anyone's file of predictions, in any of the usual layouts, and join it to gold. No prediction is repaired."""
+"""Read anyone's file of predictions and join it to gold. No prediction is repaired, though one may be extracted."""
 
 import re
 from collections import defaultdict
@@ -8,16 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import data
+import reader
 from cli import UserError, notice
 from data import Row, has_lfs, sentence_key
 from logical_form import well_formed
-from reader import NAMES, Format, Table, plain, read_table
+from reader import NAMES, Format, Table, plain
 from scoring import OLD_GEN, Result, describe_file, describe_split
 
 Pairs = list[tuple[Row, str]]  # gold, prediction
 ROLES = (*NAMES, "index")
 INDEX = re.compile(r"|i|n|unnamed: 0|(\w+ )?(index|idx|id|row|line)")  # names of a column that numbers gold's rows
 PREDICTED = re.compile(r"\b(predict|pred\b|hyp|generated|decoded)")  # in the name of a column that may be the outputs
+
+# The parts of a chat reply. A block may have been cut off before its closing fence.
+_CODE_BLOCK = re.compile(r"```+(?:[\w+-]*[ \t]*\n(?!```))?(.*?)(?:```+|\Z)", re.DOTALL)
+_INLINE_CODE = re.compile(r"`([^`\n]+)`")
+_LABEL = re.compile(r"^[#*_ ]{0,9}[^\W\d_]{2,}(?:[ '’][^\W\d_]+){0,9}(?:[*_]*:[*_]*\s|:\*\*)")  # **Final answer:**
+_BOLD = re.compile(r"^\*\*(.+)\*\*$")
 
 
 @dataclass(frozen=True)
@@ -30,35 +37,15 @@ class Predictions:
 
 
 def read(path: Path, given: Format, named: str | None) -> Predictions:
-    """`named` is the value of --columns."""
-    table = read_table(path, given)
-    width = len(table.rows[0][1])
-    if named:
-        names = [name.strip().lower() for name in named.split(",")]
-        columns = {name: i for i, name in enumerate(names) if name != "skip"}
-        if len(names) != width or len(columns) + names.count("skip") != width or not columns.keys() <= set(ROLES):
-            raise UserError(f"--columns must name each of the {width} columns: {', '.join(ROLES)} (once each) or skip")
-        if table.header is None and len(table.rows) > 1 and is_unknown_header(table):
-            notice(f"{path}: line {table.rows[0][0]} is taken for a header")
-            table = replace(table, rows=table.rows[1:])
-    elif table.header:
-        columns = by_header(table)
-    else:
-        columns = guess(table)
-    if "prediction" not in columns:
-        found = f" among {', '.join(table.header)}" if table.header and not named else ""
-        raise UserError(
-            f"{path}: cannot tell which column holds the predictions{found}; name all {width} with --columns"
-        )
-    layout = ", ".join(next((name for name in columns if columns[name] == i), "skip") for i in range(width))
-    notice(f"{path}: {table.kind}, {'with' if table.header else 'no'} header; columns read as {layout}")
-    return Predictions(table, columns)
+    """`named` is the value of --columns, if `given` does not carry it."""
+    given = replace(Format.of(given), roles=named or given.roles, shared=given.shared)
+    names = {role: NAMES.get(role, ()) for role in ROLES}
+    return Predictions(*reader.read_roles(path, given, names, ["prediction"], guess))
 
 
 def is_unknown_header(table: Table) -> bool:
-    """The first of several columns' rows has no LF and no sentence in it."""
-    first = table.rows[0][1]
-    return len(first) > 1 and not any("(" in cell or cell.endswith(".") or len(cell.split()) > 3 for cell in first)
+    """Whether the first row holds mere names."""
+    return reader.find_unknown_header(table.rows) == 0
 
 
 def content(column: Sequence[str]) -> str:
@@ -90,18 +77,21 @@ def by_header(table: Table) -> dict[str, int]:
         columns["prediction"] = alike[0]
     if "gold" in columns and "prediction" in columns and kinds[columns["gold"]] + kinds[columns["prediction"]] == "CL":
         columns.setdefault("category", columns.pop("gold"))
-    indexes = [i for i, name in enumerate(header) if kinds[i] == "I" and INDEX.fullmatch(plain(name))]
+    indexes = [i for i, name in enumerate(header) if INDEX.fullmatch(plain(name))]
+    indexes = [i for i in indexes if kinds[i] == "I" or reader.counts_rows(table, i)]
     return columns | ({"index": indexes[-1]} if indexes else {})
 
 
 def guess(table: Table) -> dict[str, int]:
-    """Without a header, go by what the columns hold. Numbers are an index if they are whole, and else scores."""
+    """The documented layouts. Without a header, numbers are an index if they are whole, and else scores."""
+    if table.header:
+        return by_header(table)
     kinds = contents(table)
     if len(kinds) == 1:
         return {"prediction": 0}
     texts, words, whole = ([i for i, kind in enumerate(kinds) if kind in wanted] for wanted in ("SL", "C", "I"))
     shape = "".join(kinds[i] for i in texts)
-    if is_unknown_header(table) or len(words) > 1 or not re.fullmatch("L|S|S[SL]|SLL|SSS", shape):
+    if len(words) > 1 or not re.fullmatch("L|S|S[SL]|SLL|SSS", shape):
         return {}
     if words and words[0] < texts[0] and len(texts) == 1:  # it may be a sentence of one word, or an id
         return {}
@@ -129,12 +119,12 @@ def by_index(file: Predictions) -> list[tuple[int, dict[str, str]]]:
     items = file.items()
     if "index" not in file.columns:
         return items
-    numbers = [int(item["index"]) if re.fullmatch(r"\d{1,18}", item["index"]) else -1 for _, item in items]
+    numbers = [reader.row_number(item["index"]) for _, item in items]
     counts = max(numbers) - min(numbers) + 1 == len(numbers)
     if -1 in numbers or len(set(numbers)) < len(numbers) or not (counts or numbers == sorted(numbers)):
         raise UserError(
             f"{file.table.path}: column {file.columns['index'] + 1} does not number each row once; "
-            "if the rows are in gold's order, call it skip in --columns"
+            "if the rows are in gold's order, put `index=` in --columns, with no column after it"
         )
     return [item for _, item in sorted(zip(numbers, items, strict=True), key=lambda pair: pair[0])]
 
@@ -185,32 +175,64 @@ def fit(file: Predictions, gold: list[Row]) -> int:
     return sum(sentence_key(item["sentence"]) in known for _, item in file.items())
 
 
+def extract(reply: str) -> str:
+    """The answer in a chat reply: the last code block, else the last inline code, else the last line; less a label."""
+    for pattern in _CODE_BLOCK, _INLINE_CODE:
+        if code := [found.strip() for found in pattern.findall(reply) if found.strip()]:
+            return _LABEL.sub("", code[-1]).strip()
+    last_line = reply.strip().rpartition("\n")[2]
+    return _BOLD.sub(r"\1", _LABEL.sub("", last_line).strip()).strip()
+
+
+def _extracted(file: Predictions) -> Predictions:
+    place = file.columns["prediction"]
+    rows = [(line, [*cells[:place], extract(cells[place]), *cells[place + 1 :]]) for line, cells in file.table.rows]
+    return replace(file, table=replace(file.table, rows=rows))
+
+
+def _advice(pairs: Pairs) -> str:
+    """To try --extract, if a tenth of the predictions have a chat reply's wrapping and their gold has none."""
+    wrapped = sum(extract(row.lf) == row.lf and extract(text) != text and not well_formed(text) for row, text in pairs)
+    if 10 * wrapped < len(pairs):
+        return ""
+    return f" {wrapped:,} of the {len(pairs):,} predictions look like chat replies: try --extract."
+
+
+def _gold_rows(file: Predictions, args: Any) -> tuple[list[Row], Result]:
+    """Those of --gold, or of the split that is named or that fits the file best."""
+    if args.gold:
+        return data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
+    dataset = data.find(args.data, "recogs_v1", Format.of(args))
+    names = [args.split] if args.split else [name for name in ("gen", "test", "dev") if dataset.has(name)]
+    splits = {name: dataset.rows(name) for name in names or ["gen"]}
+    fits = {name: fit(file, rows) for name, rows in splits.items()}
+    split, *others = sorted(fits, key=lambda name: fits[name], reverse=True)
+    if others and fits[split] == fits[others[0]] > 0:
+        raise UserError(f"{file.table.path} could be for {split} or for {others[0]}; say which with --split")
+    return splits[split], describe_split(dataset, split, trained_on=False)
+
+
 def with_gold(args: Any) -> tuple[Pairs, Result]:
     """Given the flags of evaluate.py: each prediction with its gold row, and what the result says of that gold."""
-    file = read(path := Path(args.predictions or ""), Format.of(args), args.columns)
+    path = Path(args.predictions)
+    file = read(path, Format.of(args), None)
+    if args.extract:
+        file = _extracted(file)
     if "gold" in file.columns and not (args.gold or args.data):
         notice("scoring against the file's own gold; --data or --gold would use another")
         pairs, about = with_own_gold(file), describe_file(path)
         if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row, _ in pairs):
             about["caveat"] += f" The file's gold may be from {OLD_GEN}; --data cogs has the corrected file."
     else:
-        if args.gold:
-            gold, about = data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
-        else:
-            dataset = data.find(args.data, "recogs_v1", Format(args.encoding))
-            names = [args.split] if args.split else [name for name in ("gen", "test", "dev") if dataset.has(name)]
-            splits = {name: dataset.rows(name) for name in names or ["gen"]}
-            fits = {name: fit(file, rows) for name, rows in splits.items()}
-            split, *others = sorted(fits, key=fits.__getitem__, reverse=True)
-            if others and fits[split] == fits[others[0]] > 0:
-                raise UserError(f"{path} could be for {split} or for {others[0]}; say which with --split")
-            gold, about = splits[split], describe_split(dataset, split, trained_on=False)
-        if "sentence" in file.columns:
-            pairs, counts = by_sentence(file, gold)
-        else:
-            pairs, counts = in_order(file, gold), {}
+        gold, about = _gold_rows(file, args)
+        pairs, counts = by_sentence(file, gold) if "sentence" in file.columns else (in_order(file, gold), {})
         if any(counts.values()):
             left = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
             about["caveat"] += f" The file has {len(pairs):,} of gold's {len(gold):,} rows: {left}."
         about |= counts
+    if args.extract:
+        about["extract"] = True
+        about["caveat"] += " Each answer was taken out of its reply by --extract."
+    else:
+        about["caveat"] += _advice(pairs)
     return pairs, about

@@ -1,6 +1,7 @@
-"""The one reader of users' tables (data sets, predictions, probes), however they were saved; and their writer.
+"""The one reader of users' tables (data sets, predictions, stimuli), however they were saved; and their writer.
 
-It guesses only where one reading fits. Otherwise it stops, and names the line and the flag that settles it.
+`read_roles` goes from bytes to text, to a table, to the role of each column. It reads a table unaided only if the
+header has our names or the layout is a documented one. It refuses any other, and names the flag that settles it.
 """
 
 import argparse
@@ -13,20 +14,22 @@ import unicodedata
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
+from shlex import quote
 from typing import Any, Literal
 
-import charset_normalizer
+import ftfy
 
 import benchmarks
-from cli import UserError, notice
+from cli import SAID, UserError, notice
 
 MAX_BYTES = 2**30  # after unpacking; ReCOGS's train.tsv has 30 MB
 MAX_LINE = 100_000  # characters; ReCOGS's longest line has about 1,300
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # any other needs --encoding
+ENCODINGS = ["utf-8", "utf-8-variants", "utf-16"]  # the bytes prove these; any other is a guess
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "none": "\0"}
 NAMES = {  # what people call each column
     "sentence": ("sentence", "input", "input sentence", "source", "src", "text"),
@@ -34,8 +37,18 @@ NAMES = {  # what people call each column
     "prediction": ("prediction", "pred", "predicted", "predicted lf", "logical form predicted", "hypothesis"),
     "category": ("category", "type", "gen type", "generalization type", "distribution"),
 }
+ROLES = (*NAMES, "index", "good", "bad", "target")
 SCAN_LINE = re.compile(r"\s*IN:(.*?)\sOUT:(.*)")
+
+# Kinds of cell, for `Table.holds`.
+ID = re.compile(r"^(?=.*\d)[\w.#:/-]{1,80}$")  # 17, H-2, ab01
+TERM = re.compile(r"\w\(|\( |\(.*\(")  # an LF or another bracketed term, but not "time (ms)"
+SENTENCE = re.compile(r" .*\.$")
+_NAME = re.compile(r"^[^\W\d]\S*( \S+){0,2}(?<![.?!])$")
+
 Line = tuple[int, list[str]]  # line number, cells
+Columns = dict[str, int]  # role -> its place in a row
+Names = Mapping[str, Sequence[str]]  # role -> what a header may call it
 Store = Callable[[Iterable[Any]], Sequence[Any]]  # what holds the lines and the rows: list, or OnDisk
 
 
@@ -46,18 +59,39 @@ class Format:
     encoding: str | None = None
     delimiter: str | None = None
     quotes: str | None = None
+    roles: str | None = field(default=None, kw_only=True)  # the value of --columns
+    shared: bool = field(default=False, kw_only=True)  # whether `roles` may be meant for another file of the command
 
     @staticmethod
     def add_flags(flags: argparse.ArgumentParser) -> None:
-        group = flags.add_argument_group("for a file that can be read in two ways")
+        group = flags.add_argument_group("for a file that is refused or misread (docs/files.md)")
+        columns = f"ROLE is one of {', '.join(ROLES)}; COLUMN is a name, a number from 1 or a dotted path into JSON"
+        group.add_argument("--columns", metavar="ROLE=COLUMN,...", help=columns)
         group.add_argument("--encoding", help="such as utf-8 or cp1251")
         group.add_argument("--delimiter", choices=DELIMITERS, help="what separates cells")
-        group.add_argument("--columns", metavar="A,B,...", help="of --predictions: the role of each column")
         group.add_argument("--quotes", choices=("csv", "literal"), help='whether " wraps a cell or is plain text')
 
     @staticmethod
     def of(args: Any) -> "Format":
-        return Format(args.encoding, args.delimiter, args.quotes)
+        files = [flag for flag in ("data", "gold", "predictions", "expose") if getattr(args, flag, None)]
+        roles = getattr(args, "columns", None) or getattr(args, "roles", None)
+        return Format(args.encoding, args.delimiter, args.quotes, roles=roles, shared=bool(roles) and len(files) > 1)
+
+    def named(self) -> dict[str, str]:
+        """--columns as role -> column. Its form without `=` lists the role of every column, or `skip`."""
+        parts = [part.strip() for part in self.roles.split(",")] if self.roles else []
+        if "=" not in (self.roles or ""):
+            parts = [f"{role}={number}" for number, role in enumerate(parts, 1) if role.lower() != "skip"]
+        named: dict[str, str] = {}
+        for part in parts:
+            role, equals, column = part.partition("=")
+            role = role.strip().lower()
+            if not equals or role not in ROLES or role in named:
+                raise UserError(
+                    f"--columns: at {part!r}, expected ROLE=COLUMN, each of {', '.join(ROLES)} at most once"
+                )
+            named[role] = column.strip()
+        return named
 
 
 AUTO = Format()
@@ -70,20 +104,68 @@ class Table:
     header: list[str] | None
     rows: Sequence[Line]  # no blank ones; all of one width
     lines: int  # in the file, blank ones too
+    left_out: Sequence[int] = ()  # the lines of titles and of repeated headers
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0][1])
+
+    def label(self, place: int) -> str:
+        """A column as --columns would name it."""
+        name = self.header[place] if self.header else ""
+        usable = name and "," not in name and not name.isdecimal() and (self.header or []).count(name) == 1
+        return name if usable else str(place + 1)
+
+    def holds(self, place: int, kind: re.Pattern[str], share: float = 0.5) -> bool:
+        """Whether more than this share of a column's first cells are of a kind."""
+        cells = [cells[place] for _, cells in self.rows[:200]]
+        return sum(bool(kind.search(cell[:500])) for cell in cells) > share * len(cells)
 
     def column(self, names: Collection[str]) -> int | None:
-        """The place of the column that goes by one of `names`; the first name wins over the others."""
-        header = [plain(cell) for cell in self.header or []]
-        first = next(iter(names))
-        found = [i for i, name in enumerate(header) if name == first or (name in names and first not in header)]
+        """The place of the column that goes by one of `names`. The first name wins, and in JSON the outermost field."""
+        first, ranks = next(iter(names)), {}
+        for place, name in enumerate(self.header or []):
+            *outer, last = name.split(".") if "JSON" in self.kind else [name]
+            if plain(last) in names and not any(map(str.isdecimal, outer)):
+                ranks[place] = (plain(last) != first, len(outer))
+        found = [place for place in ranks if ranks[place] == min(ranks.values())]
         if len(found) > 1:
-            both = " and ".join(repr(header[i]) for i in found)
-            raise UserError(f"{self.path}: {both} could each be the {first} column; name just one of them {first!r}")
+            both = " and ".join(repr(self.label(place)) for place in found)
+            raise UserError(f"{self.path}: {both} could each be the {first} column; rename one, or see --columns")
         return found[0] if found else None
+
+    def find(self, column: str) -> int | None:
+        """The place of a column that the user gave by its name, its path or its number from 1."""
+        if re.fullmatch(r"\d{1,9}", column):
+            return int(column) - 1 if 1 <= int(column) <= self.width else None
+        if self.header and self.header.count(column) == 1:
+            return self.header.index(column)
+        return self.column([plain(column)]) if column else None
+
+    def without(self, places: Collection[int]) -> "Table":
+        """The same table, in which these columns have no name."""
+        header = self.header and ["" if place in places else name for place, name in enumerate(self.header)]
+        return replace(self, header=header)
+
+    def refusal(self, cause: str, advice: str) -> UserError:
+        """An error that shows the first row, so that the user can tell the columns apart."""
+        first = self.rows[0][1]
+        cells = [f"{self.label(place)}={cell[:30] + '...' * (len(cell) > 30)!r}" for place, cell in enumerate(first)]
+        return UserError(f"{self.path}: {cause}. Read as {self.kind}, it starts {', '.join(cells[:40])}. {advice}")
 
 
 def plain(name: str) -> str:
+    """A column's name, whatever its letter case, number and way of joining words."""
     return " ".join(name.replace("_", " ").replace("-", " ").lower().split()).removesuffix("s")
+
+
+def _say_once(message: str) -> None:
+    if message not in SAID:
+        SAID.add(message)
+        notice(message)
+
+
+# From bytes to text.
 
 
 def read_bytes(path: Path) -> bytes:
@@ -100,7 +182,7 @@ def read_bytes(path: Path) -> bytes:
                 line = 0 if b"\n" in chunk or b"\r" in chunk else line + len(chunk)
                 if size > MAX_BYTES:
                     raise too_big
-                if line >= 2**20:  # do not unpack the rest of it
+                if line >= 2**20 and b"[" not in chunks[0][:8]:  # a JSON array may be one line
                     raise UserError(f"{path} has a line longer than the limit of {MAX_LINE:,} characters")
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise UserError(f"{path} is a damaged gzip file: {error}") from error
@@ -120,21 +202,83 @@ def read_text(path: Path, encoding: str | None) -> str:
     raw = unlock(path) if path.name == benchmarks.LOCKED else read_bytes(path)
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UserError(f"{path} is a spreadsheet or an archive: save it as TSV or CSV")
-    if not encoding:  # LFs have so much punctuation that the default threshold would take them for noise
-        found = charset_normalizer.from_bytes(raw, threshold=1, cp_isolation=ENCODINGS).best()
-        if (encoding := found.encoding if found else "utf-8") == "cp1252":
-            notice(f"{path} is not UTF-8, so it is read as Windows-1252; --encoding names another")
     try:
-        text = raw.decode(encoding)
+        text, found = (raw.decode(encoding), encoding) if encoding else ftfy.guess_bytes(raw)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{line}: not {encoding} text; name its encoding with --encoding") from error
-    except LookupError as error:
+        raise UserError(f"{path}:{line}: not {error.encoding} text; name its encoding with --encoding") from error
+    except (LookupError, UnicodeError) as error:
         raise UserError(f"--encoding: there is no text encoding called {encoding!r}") from error
     if "\0" in text:
-        raise UserError(f"{path} is not text: it holds NUL bytes; if it is, name its encoding with --encoding")
+        raise UserError(f"{path} holds NUL bytes; if it is text, name its --encoding, such as utf-16-le or utf-32")
+    if not encoding and found not in ENCODINGS:
+        _say_once(f"{path} is not UTF-8, so it is read as {found.removeprefix('sloppy-')}; --encoding names another")
     text = unicodedata.normalize("NFC", text)  # an accent that is saved apart from its letter would split the word
     return text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines_of(path: Path, text: str) -> Iterator[str]:
+    for number, line in enumerate(re.finditer("(?m)^.*", text.removesuffix("\n")), 1):
+        if len(line[0]) > MAX_LINE:
+            raise UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE:,} characters")
+        yield line[0]
+
+
+# From text to a table.
+
+
+def read_table(
+    path: Path, given: Format = AUTO, names: Collection[str] = sum(NAMES.values(), ()), store: Store = list
+) -> Table:
+    """`names` are the column names by which a header is known, besides those in --columns."""
+    text = read_text(path, given.encoding)
+    wanted = [column for column in given.named().values() if column and not column.isdecimal()]
+    if not given.delimiter and re.match(r'\s*\[\s*(\{|"|\[\s*"|\]\s*$)', text):
+        return _read_json_array(path, text, store, wanted)
+    lines = store(lines_of(path, text))
+    start = [] if given.delimiter else list(islice(filter(str.strip, lines), 3))
+    if any(re.match(r'\s*\{\s*".*\}\s*$', line) for line in start):
+        return read_json_rows(path, lines, store, wanted)
+    if any(map(SCAN_LINE.match, start)):
+        return read_scan_rows(path, lines, store)
+    if start and re.match(r'\s*\{\s*("|$)', start[0]):
+        raise UserError(f"{path} looks like one JSON object: save an array or JSON Lines, or name its --delimiter")
+    return _read_delimited(path, lines, given, {*names, *map(plain, wanted)}, store)
+
+
+def _read_delimited(path: Path, lines: Sequence[str], given: Format, names: Collection[str], store: Store) -> Table:
+    name = given.delimiter or find_delimiter(path, lines, names)
+    delimiter = DELIMITERS[name]
+    speech = name == "none" and any(re.match(r'\s*"[^"]*"[^"]*\w', line) for line in lines)  # "Go," she said.
+    rows = store(split(path, lines, delimiter, quoted=given.quotes == "csv" or not (given.quotes or speech)))
+    header, left_out = None, []
+    start = find_header(rows, names)
+    if start is None:
+        start = find_unknown_header(rows)
+    if start is not None:
+        header = rows[start][1]
+        left_out = [number for number, _ in rows[:start]]
+        rows = store(islice(rows, start + 1, None))
+        if len(header) > 1 or any(" " in cells[0] for _, cells in rows[:20]):  # a list of words may hold "word"
+            left_out += [number for number, cells in rows if cells == header]  # joined files repeat their header
+            rows = store(row for row in rows if row[1] != header)
+    if not rows:
+        raise UserError(f"{path} has no rows")
+
+    filled = Counter(max(i for i, cell in enumerate(cells, 1) if cell) for _, cells in rows)
+    width = len(header) if header else max(w for w in filled if 20 * filled[w] >= max(filled.values()))
+    for number, cells in rows:
+        if any(cells[width:]):
+            raise UserError(
+                f"{path}:{number}: {len(cells)} cells where the table has {width} columns; "
+                f"quote any cell that holds a {name}, or name another --delimiter"
+            )
+        # A stray quote can pair up with another far below, and swallow the rows between them.
+        wide = [cell for cell in cells if "\n" in cell and cell.count(delimiter) >= width - 1 and not given.quotes]
+        if any(name in ("tab", "none") or re.search(rf"\n[^\n(]*\w \.{delimiter}", cell) for cell in wide):
+            raise UserError(f"{path}:{number}: a quoted cell seems to hold whole rows; pass --quotes csv or literal")
+    rows = store((number, cells[:width] + [""] * (width - len(cells))) for number, cells in rows)
+    return Table(path, "one column" if name == "none" else f"{name}-separated", header, rows, len(lines), left_out)
 
 
 def split(path: Path, lines: Sequence[str], delimiter: str, quoted: bool) -> Iterator[Line]:
@@ -156,16 +300,46 @@ def split(path: Path, lines: Sequence[str], delimiter: str, quoted: bool) -> Ite
 
 
 def find_header(rows: Sequence[Line], names: Collection[str]) -> int | None:
-    """A header is an early row that names a known column, and no LF comes before it."""
-    for i, (_, cells) in enumerate(rows[:20]):
-        if any(re.search(r"\(\s*(x\s*_\s*)?\d+\s*,", cell) for cell in cells):
+    """Which early row names a known column, with nothing but titles above it."""
+    top = [[cell[:500] for cell in cells if cell] for _, cells in rows[:20]]
+    for i, cells in enumerate(top):
+        if any(re.search(r"\(\s*(x\s*_\s*)?\d+\s*,", cell) for cell in cells):  # the LFs have begun
             break
-        titles_above = all(sum(map(bool, above)) < max(2, sum(map(bool, cells))) for _, above in rows[:i])
-        known = sum(plain(cell) in names for cell in cells if cell)
-        likely = known and titles_above and not any("(" in cell for cell in cells)
-        if known > 1 or (likely and (sum(map(bool, cells)) > 1 or find_header(rows[i + 1 : 20], names) is None)):
+        known = sum(plain(cell) in names for cell in cells)
+        if known > 1:
+            return i
+        if not known or any(TERM.search(cell) or SENTENCE.search(cell) for cell in cells):
+            continue
+        if len(cells) > 1 and all(len(above) < len(cells) for above in top[:i]):
+            return i
+        # In one column, a title differs from a sentence only by its place and by having no full stop.
+        set_apart = i < 2 or rows[i][0] - rows[i - 1][0] > 1
+        titles = all(len(above) == 1 and not re.search(r"[.?!]\W*$", above[0]) for above in top[:i])
+        if len(cells) == 1 and set_apart and titles and find_header(rows[i + 1 : 20], names) is None:
             return i
     return None
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    numbered = filled == [str(i) for i in range(len(filled))]  # as pandas heads columns that have no name
+    named = all(_NAME.search(cell) and not TERM.search(cell) for cell in filled)
+    return len(cells) > 1 and len(set(filled)) == len(filled) and (named or numbered)
+
+
+def find_unknown_header(rows: Sequence[Line]) -> int | None:
+    """Which row, below any titles, holds mere names, one of them unlike the cells under it."""
+    top = [cells for _, cells in rows[:200]]
+    start = next((i for i, cells in enumerate(top[:20]) if any(cells[1:])), None)
+    if start is None or not _are_names(top[start]):
+        return None
+    unlike = recurs = 0
+    for place, name in enumerate(top[start]):
+        below = [cells[place] for cells in top[start + 1 :] if cells[place:]]
+        names = [cell for cell in below if _NAME.search(cell) and not TERM.search(cell)]
+        unlike += 2 * sum(cell.count(" ") <= name.count(" ") for cell in names) < len(below)
+        recurs += set(name.split()) <= set(" ".join(below).split())  # as in a first pair "jump", "JUMP"
+    return start if unlike and recurs < len(top[start]) else None
 
 
 def is_row(line: str, cells: list[str]) -> bool:
@@ -174,15 +348,15 @@ def is_row(line: str, cells: list[str]) -> bool:
 
 
 def find_delimiter(path: Path, lines: Sequence[str], names: Collection[str]) -> str:
-    """LFs are full of commas and semicolons, so counting those would mislead."""
-    head = list(islice((line for line in lines if line.strip()), 200))
+    """LFs and sentences are full of commas and semicolons, so counting those would mislead."""
+    head = list(islice(filter(str.strip, lines), 200))
     fits = []
     for name in "tab", "comma", "semicolon":
-        loose = csv.reader(head, delimiter=DELIMITERS[name], skipinitialspace=True)
         try:
-            rows = [(0, [cell.strip() for cell in row]) for row in loose]
+            loose = list(csv.reader(head, delimiter=DELIMITERS[name], skipinitialspace=True))
         except csv.Error:
             continue
+        rows = [(0, [cell.strip() for cell in cells]) for cells in loose]
         header = find_header(rows, names)
         if header is not None and len(rows[header][1]) > 1:
             return name
@@ -190,31 +364,74 @@ def find_delimiter(path: Path, lines: Sequence[str], names: Collection[str]) -> 
             return name
         if 2 * sum(map(is_row, head, (cells for _, cells in rows))) > len(rows):
             fits.append(name)
-        elif ".csv" in path.suffixes and "(" not in "".join(head) and {len(cells) for _, cells in rows} in ({2}, {3}):
-            fits.append(name)  # pairs of plain strings
+        elif len({len(cells) for cells in loose}) == 1 < len(loose[0]) and not TERM.search(head[0][:500]):
+            unspaced = len(rows) > 1 and DELIMITERS[name] + " " not in head[0]
+            numbered = all(ID.search(cells[0]) for cells in loose)
+            if ".csv" in map(str.lower, path.suffixes) or (unspaced and (numbered or _are_names(loose[0]))):
+                fits.append(name)
     if len(fits) > 1:
         raise UserError(f"{path}: its cells could be separated by {' or by '.join(fits)}; say which with --delimiter")
     return fits[0] if fits else "none"
 
 
-def flat(item: dict[str, Any]) -> dict[str, str]:
-    """The text of each field. An object within gives its own fields, as in Hugging Face's files for translation."""
-    inner = {key: text for value in item.values() if isinstance(value, dict) for key, text in flat(value).items()}
-    own = {key: value for key, value in item.items() if not isinstance(value, dict)}
-    return inner | {key: "" if value is None else str(value).strip() for key, value in own.items()}
+class _Several(str):
+    """The text of a JSON list that holds several strings or objects. No role can use it whole."""
 
 
-def read_json_rows(path: Path, lines: Sequence[str], store: Store = list) -> Table:
+def flat(item: Any, wanted: Collection[str] = (), path: str = "") -> dict[str, str]:
+    """The text of each field, by its dotted path. A list is opened if it holds one object, or a `wanted` path."""
+    if isinstance(item, list):
+        one_object = len(item) == 1 and isinstance(item[0], dict)
+        if one_object or any(name.startswith(f"{path}.") for name in wanted):
+            item = {str(i): value for i, value in enumerate(item)}
+        elif len(item) < 2:
+            return flat(item[0] if item else None, wanted, path)
+        elif isinstance(item[0], str | dict | list):
+            return {path: _Several(item)}
+    if not isinstance(item, dict):
+        return {path: "" if item is None else str(item).strip()}
+    fields = {}
+    for key, value in item.items():
+        fields |= flat(value, wanted, f"{path}.{key}" if path else key)
+    return fields
+
+
+def _table_of_objects(path: Path, kind: str, objects: Sequence[Any], lines: int, store: Store) -> Table:
+    header = list(dict.fromkeys(chain.from_iterable(fields for _, fields in objects)))
+    if not header:
+        raise UserError(f"{path} has no rows")
+    if len(header) * len(objects) > MAX_BYTES // 8:
+        raise UserError(f"{path} has too many different fields for a table: {len(header):,}")
+    rows = store((number, [fields.get(key, "") for key in header]) for number, fields in objects)
+    return Table(path, kind, header, rows, lines)
+
+
+def read_json_rows(path: Path, lines: Sequence[str], store: Store = list, wanted: Collection[str] = ()) -> Table:
     def fields(number: int, line: str) -> dict[str, str]:
-        try:
-            return flat(json.loads(line))
-        except (ValueError, AttributeError, RecursionError) as error:
-            raise UserError(f"{path}:{number}: not a JSON object, as each line of JSON Lines must be") from error
+        with suppress(ValueError, RecursionError):
+            if isinstance(item := json.loads(line), dict):
+                return flat(item, wanted)
+        raise UserError(f"{path}:{number}: not a JSON object, as each line of JSON Lines must be")
 
     objects = store((number, fields(number, line)) for number, line in enumerate(lines, 1) if line.strip())
-    header = list({key: None for _, item in objects for key in item})
-    rows = store((number, [item.get(key, "") for key in header]) for number, item in objects)
-    return Table(path, "JSON Lines", header, rows, len(lines))
+    return _table_of_objects(path, "JSON Lines", objects, len(lines), store)
+
+
+def _read_json_array(path: Path, text: str, store: Store, wanted: Collection[str]) -> Table:
+    """Its items are objects, lists of cells, or strings. An item's number stands in for its line."""
+    try:
+        items = json.loads(text)
+        cells = [dict(enumerate(item)) if isinstance(item, list) else item for item in items]
+        objects = [(number, flat(item, wanted)) for number, item in enumerate(cells, 1)]
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{path} is not a valid JSON array ({error}); if it is no JSON, name its --delimiter"
+        ) from error
+    for number, fields in objects:
+        if sum(map(len, fields.values())) > MAX_LINE:
+            raise UserError(f"{path}:{number}: the item is longer than the limit of {MAX_LINE:,} characters")
+    table = _table_of_objects(path, "a JSON array", objects, len(items), store)
+    return table if isinstance(items[0], dict) else replace(table, header=None)
 
 
 def read_scan_rows(path: Path, lines: Sequence[str], store: Store = list) -> Table:
@@ -227,48 +444,171 @@ def read_scan_rows(path: Path, lines: Sequence[str], store: Store = list) -> Tab
     return Table(path, "SCAN's format", None, rows, len(lines))
 
 
-def read_table(
-    path: Path, given: Format = AUTO, names: Collection[str] = sum(NAMES.values(), ()), store: Store = list
-) -> Table:
-    """`names` are the column names by which a header is known."""
-    lines = store(line[0] for line in re.finditer("(?m)^.*", read_text(path, given.encoding).removesuffix("\n")))
-    for number, line in enumerate(lines, 1):
-        if len(line) > MAX_LINE:
-            raise UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE:,} characters")
-    start_lines = list(islice((line for line in lines if line.strip()), 3))
-    if not given.delimiter and any(re.match(r'\s*\{\s*".*\}\s*$', line) for line in start_lines):
-        return read_json_rows(path, lines, store)
-    if not given.delimiter and any(map(SCAN_LINE.match, start_lines)):
-        return read_scan_rows(path, lines, store)
-    if not given.delimiter and re.match(r'\s*(\[\s*(\{|"|$)|\{\s*("|$))', "".join(start_lines[:1])):
-        raise UserError(f"{path} looks like JSON: save it as JSON Lines, one object a line, or name its --delimiter")
-    name = given.delimiter or find_delimiter(path, lines, names)
-    delimiter = DELIMITERS[name]
-    speech = name == "none" and any(re.match(r'\s*"[^"]*"[^"]*\w', line) for line in lines)  # "Go," she said.
-    rows = store(split(path, lines, delimiter, quoted=given.quotes == "csv" or not (given.quotes or speech)))
-    header, start = None, find_header(rows, names)
-    if start is not None:
-        header = rows[start][1]
-        rows = store(
-            row for row in islice(rows, start + 1, None) if row[1] != header
-        )  # joined files repeat their header
+def targets_of(path: Path) -> Path | None:
+    """For parallel files such as train.src or src-train.txt, the file of targets."""
+    for source, target in benchmarks.PARALLEL.items():
+        name = re.sub(rf"^{source}(?=-)|(?<=\.){source}(?=(\.gz)?$)", target, path.name)
+        if name != path.name and path.with_name(name).is_file():
+            return path.with_name(name)
+    return None
+
+
+def content_of(path: Path) -> bytes:
+    """What a check sum must cover: a file, and any parallel file of targets."""
+    return b"".join(read_bytes(file) for file in (path, targets_of(path)) if file)
+
+
+def read_parallel(path: Path, given: Format) -> tuple[Table, Columns]:
+    """Line n of the sources goes with line n of the targets."""
+    other = targets_of(path) or path
+    sources, targets = (list(lines_of(file, read_text(file, given.encoding).rstrip())) for file in (path, other))
+    if len(sources) != len(targets):
+        raise UserError(f"{path} has {len(sources):,} lines, but {other.name} has {len(targets):,}")
+    pairs = ([source.strip(), target.strip()] for source, target in zip(sources, targets, strict=True))
+    rows = [(number, pair) for number, pair in enumerate(pairs, 1) if any(pair)]
     if not rows:
         raise UserError(f"{path} has no rows")
+    _say_once(f"{path}: {len(rows):,} row(s); one sentence a line, with gold on the same line of {other.name}")
+    return Table(path, "parallel files", None, rows, len(sources)), {"sentence": 0, "gold": 1}
 
-    filled = Counter(max(i for i, cell in enumerate(cells, 1) if cell) for _, cells in rows)
-    width = len(header) if header else max(w for w in filled if 20 * filled[w] >= max(filled.values()))
-    for number, cells in rows:
-        if any(cells[width:]):
-            raise UserError(
-                f"{path}:{number}: {len(cells)} cells where the table has {width} columns; "
-                f"quote any cell that holds a {name}, or name another --delimiter"
-            )
-        # A stray quote can pair up with another far below, and swallow the rows between them.
-        wide = [cell for cell in cells if "\n" in cell and cell.count(delimiter) >= width - 1 and not given.quotes]
-        if any(name in ("tab", "none") or re.search(rf"\n[^\n(]*\w \.{delimiter}", cell) for cell in wide):
-            raise UserError(f"{path}:{number}: a quoted cell seems to hold whole rows; pass --quotes csv or literal")
-    rows = store((number, cells[:width] + [""] * (width - len(cells))) for number, cells in rows)
-    return Table(path, "one column" if name == "none" else f"{name}-separated", header, rows, len(lines))
+
+# From a table to the role of each column.
+
+
+def read_roles(
+    path: Path,
+    given: Format,
+    names: Names,
+    needed: Sequence[str],
+    unaided: Callable[[Table], Columns] | None = None,
+    store: Store = list,
+    known: Collection[str] = (),
+    quiet: bool = False,
+) -> tuple[Table, Columns]:
+    """A table and the place of each role of `names` that it has, or a refusal if it lacks a `needed` one.
+
+    `unaided` finds the roles that --columns leaves open; without it, `by_name` does. `known` are further names by which
+    a header is known.
+    """
+    table = read_table(path, given, {*chain(*names.values()), *known}, store)
+    named = given.named()
+    mine = {role: column for role, column in named.items() if role in names}
+    if mine != named and not given.shared:
+        raise UserError(f"--columns: {path} has no use for {min(named.keys() - mine)}, only for {', '.join(names)}")
+
+    def with_columns(chosen: dict[str, str], complete: bool = False) -> Columns:
+        columns = _find_named(table, chosen)
+        if not complete and (table.header or not chosen):
+            settled = {name for role in chosen for name in names[role]}
+            rivals = [i for i, name in enumerate(table.header or []) if plain(name.split(".")[-1]) in settled]
+            rest = table.without([*columns.values(), *rivals])
+            found = unaided(rest) if unaided else by_name(rest, names, needed)
+            columns |= {role: i for role, i in found.items() if role not in chosen and i not in columns.values()}
+        _check_roles(table, columns, names, needed)
+        return columns
+
+    # Of two files, --columns is for the one whose output it names. The other takes only what it has by name, or needs.
+    output = "prediction" if named.keys() & {"prediction", "index"} else "gold"
+    if given.shared and not (output in needed and named.keys() & {output, "index"}):
+        by_names = {role: name for role, name in mine.items() if not name.isdecimal() and table.find(name) is not None}
+        try:
+            columns = with_columns(by_names)
+        except UserError:
+            if not mine or any(table.find(column) is None for column in mine.values()):
+                raise
+            columns = with_columns(mine)
+    else:
+        listed = bool(given.roles) and "=" not in str(given.roles)
+        if listed and len(str(given.roles).split(",")) != table.width:
+            raise table.refusal(f"it has {table.width} columns", "Give --columns a role or skip for each")
+        columns = with_columns(mine, complete=listed)
+    if not quiet:
+        say_how(table, columns)
+    return table, columns
+
+
+def by_name(table: Table, names: Names, needed: Sequence[str]) -> Columns:
+    """The roles that the header names, or the role of a lone column. A column of ids holds no sentences."""
+    ids = [place for place in range(table.width) if table.holds(place, ID, share=0.9)]
+    if table.header is None:
+        return {needed[0]: 0} if table.width == 1 and not ids else {}
+    texts = table.without(ids)
+    found = {role: (texts if role in ("sentence", "good", "bad") else table).column(names[role]) for role in names}
+    return {role: place for role, place in found.items() if place is not None}
+
+
+def _find_named(table: Table, named: dict[str, str]) -> Columns:
+    """A role with nothing after its `=` gets no column."""
+    columns = {}
+    for role, column in named.items():
+        if (place := table.find(column)) is not None:
+            columns[role] = place
+        elif column:
+            raise table.refusal(f"there is no column {column!r}", "Name one of these in --columns, or see --delimiter")
+    if len(set(columns.values())) < len(columns):
+        raise UserError(f"--columns gives two roles to one column of {table.path}")
+    return columns
+
+
+def _check_roles(table: Table, columns: Columns, names: Names, needed: Sequence[str]) -> None:
+    if missing := [role for role in needed if role not in columns]:
+        advice = f"Put the {' and the '.join(needed)} on one line, with a tab between, and name them in --columns"
+        if table.width >= len(needed):
+            advice = f"Say which, as in --columns {_suggest(table, columns, names, needed)}"
+        if table.header is None and table.kind.startswith(("comma", "semicolon")) and len(needed) == 1:
+            advice += f" ; or if each line is one {needed[0]}, call the file .txt or pass --delimiter none"
+        raise table.refusal(f"cannot tell which column holds the {' and the '.join(missing)}", advice)
+    for number, cells in table.rows if "JSON" in table.kind else ():
+        for role, place in columns.items():
+            if role in ("sentence", *needed) and isinstance(cells[place], _Several):
+                choice = quote(f"{role}={table.label(place)}.0")
+                raise UserError(
+                    f"{table.path}:{number}: the {role} is a list; choose an item, as in --columns {choice}"
+                )
+
+
+def _suggest(table: Table, found: Columns, names: Names, needed: Sequence[str]) -> str:
+    """A value for --columns, ready for a shell. It is only ever shown: the user knows whether it is right."""
+    first = table.rows[0][1]
+
+    def suits(role: str, place: int) -> tuple[bool, ...]:
+        is_text = bool(first[place]) and not ID.search(first[place])
+        terms_fit = table.holds(place, TERM) == (role in ("gold", "prediction"))
+        phrases = table.holds(place, re.compile(" "))
+        is_last = role == "prediction" and place == table.width - 1
+        return is_text, role[:4] in table.label(place).lower(), terms_fit, phrases, is_last
+
+    columns = {role: found[role] for role in needed if role in found}
+    for role in (role for role in needed if role not in found):
+        free = [place for place in range(table.width) if place not in (found | columns).values()]
+        columns[role] = max(free or [0], key=lambda place: suits(role, place))
+    counting = [place for place in range(table.width) if "index" in names and counts_rows(table, place)]
+    if counting:
+        columns = {"index": counting[0]} | columns
+    return quote(",".join(f"{role}={table.label(place)}" for role, place in columns.items()))
+
+
+def row_number(cell: str) -> int:
+    """The last number in a cell such as 2, H-2 or row_2; or -1."""
+    found = re.search(r"(?<!\d)(\d{1,18})\D*$", cell[-80:])
+    return int(found[1]) if found else -1
+
+
+def counts_rows(table: Table, place: int) -> bool:
+    """Whether a column numbers the rows from 0 or 1, in any order."""
+    numbers = sorted(row_number(cells[place]) for _, cells in table.rows)
+    return table.holds(place, ID) and numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+
+
+def say_how(table: Table, columns: Columns) -> None:
+    """One line on stderr, once in a command."""
+    parts = [f"{len(table.rows):,} row(s)", table.kind]
+    if "JSON" not in table.kind:
+        parts.append("with a header" if table.header else "no header")
+    parts.append("columns " + ",".join(f"{role}={table.label(place)}" for role, place in columns.items()))
+    if table.left_out:
+        parts.append(f"titles or repeated headers left out at line(s) {', '.join(map(str, table.left_out[:20]))}")
+    _say_once(f"{table.path}: {'; '.join(parts)}")
 
 
 def tsv(rows: Iterable[Sequence[object]]) -> str:

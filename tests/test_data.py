@@ -47,7 +47,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
         monkeypatch.delenv("NANOCOGS_DATA", raising=False)
         monkeypatch.setitem(data.CHECKSUMS, "cogs", tuple(data.blob_id(FILES[split]) for split in data.SPLITS))
-        monkeypatch.setattr(data.time, "sleep", lambda _: None)
+        monkeypatch.setattr(benchmarks.time, "sleep", lambda _: None)
         yield server
         release.set()
         server.shutdown()
@@ -68,7 +68,7 @@ def test_download_retries_then_caches_and_mends_the_cache(server):
 def test_a_failed_download_leaves_nothing(server, tmp_path, monkeypatch, fault, cause):
     server.faults = [fault] * 9
     if fault == "silent":
-        monkeypatch.setattr(data, "TIMEOUT", 0.2)
+        monkeypatch.setattr(benchmarks, "TIMEOUT", 0.2)
     with pytest.raises(UserError, match=cause):
         data.find("cogs", "cogs")
     assert server.requests == data.ATTEMPTS and not any(path.is_file() for path in tmp_path.rglob("*"))

@@ -31,7 +31,7 @@ def saved_somehow(rows, rng):
         writer.writerow(map(rng.choice((str.lower, str.upper, str.title)), HEADER))
     for row in rows:
         writer.writerows([row, *[rng.choice(([], ["", "", ""]))] * (rng.random() < 0.1)])
-    raw = out.getvalue().encode(rng.choice(("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")))
+    raw = out.getvalue().encode(rng.choice(("utf-8", "utf-8-sig", "utf-16")))
     return gzip.compress(raw) if rng.random() < 0.2 else raw
 
 
@@ -86,11 +86,13 @@ def test_stray_quotes_do_not_swallow_rows(tmp_path):
         (b"", "no rows"),
         (b"sentence\tprediction\n", "no rows"),
         (b"PK\x03\x04", "spreadsheet"),
-        (b'[{"sentence": 1}]', "JSON Lines"),
+        (b'[{"sentence": 1},]', "not a valid JSON array"),
+        (b'{\n"rows": []}', "one JSON object"),
+        (b"[]", "no rows"),
         (b'{"sentence": "a"}\n[1]\n', "file:2: not a JSON object"),
         (b'# run 3\n{"sentence": "a"}\n', "file:1: not a JSON object"),
         (gzip.compress(b"owl ( 1 )\n" * 99)[:-9], "damaged gzip"),
-        (b"owl ( 1 )\n\x81\x8d ( 2 )\n", "file:2: .*--encoding"),
+        ("owl ( 1 )".encode("utf-32"), "NUL bytes.*--encoding"),
         (b"sentence,prediction\nA .,agent ( 1 , 2 )\n", "file:2: 3 cells"),
         (b"ok\n" + b"x" * (reader.MAX_LINE + 1), "file:2: .*longer than"),
         (gzip.compress(b"x" * 2**22), "longer than"),
