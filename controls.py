@@ -1,13 +1,15 @@
-"""Probes that take apart what the paper's confound: animacy from a PP's place, and depth from length."""
+"""A probe, and those that separate what the paper's confound: animacy from a PP's place, and depth from length."""
 
 import random
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import data
 from cli import notice
 from data import Row
-from grammar import Lexicon
-from probes import Probe, masked
+from grammar import Lexicon, finish
+
+MASK = "[MASK]"
 
 # A template is a row of slots, and its mask is at the last `that`, or the last preposition. Their sizes in words:
 #   X  the noun phrase whose animacy varies, 2    D  an animate one, 2    N  a name, 1    T  a thing, 2    P  a PP, 3
@@ -27,6 +29,22 @@ MATCHED = {
 }
 MATCHED["pp", 27] = {depth + 4: f"{template}PPPP" for depth, template in MATCHED["pp", 15].items()}
 VERBS = {"V": "transitive", "G": "double_object", "U": "unaccusative", "I": "unergative", "S": "clausal"}
+
+
+class Probe(NamedTuple):
+    sentence: str  # with MASK
+    target: str
+    structure: str
+    depth: int
+    shift: int = 0  # the model sees every word this many positions to the right
+
+    @property
+    def whole(self) -> str:
+        return self.sentence.replace(MASK, self.target)
+
+
+def masked(words: list[str], site: int, structure: str, level: int) -> Probe:
+    return Probe(finish([*words[:site], MASK, *words[site + 1 :]]), words[site], structure, level)
 
 
 def generate(lexicon: Lexicon, train: list[Row], seed: int, per_cell: int) -> list[Probe]:

@@ -10,30 +10,20 @@ from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
+import controls
 import data
 from cli import Argv, Flags, UserError, command, notice, number, write_text
+from controls import MASK, Probe, masked
 from data import Row
-from grammar import CLAUSES, ROLES, SIMPLE, Lexicon, Sentence, finish, subject_role
+from grammar import CLAUSES, ROLES, SIMPLE, Lexicon, Sentence, subject_role
 from logical_form import depth
 from reader import Format, tsv
 from targets import Frames, distinct, edges_of
 
-MASK, DEPTHS, PER_CELL = "[MASK]", range(1, 13), 100
+DEPTHS = range(1, 13)
+PER_CELL = 100
 FAMILIAR = 5  # a slot takes the words that training has there this often, or else its commonest few
-
-
-class Probe(NamedTuple):
-    sentence: str  # with MASK
-    target: str
-    structure: str
-    depth: int
-    shift: int = 0  # the model sees every word this many positions to the right
-
-    @property
-    def whole(self) -> str:
-        return self.sentence.replace(MASK, self.target)
 
 
 def one_mask(sentence: str) -> str:
@@ -84,10 +74,6 @@ def lexicon_of(train: list[Row], usable: Callable[[str], bool] = bool) -> Lexico
     if lacking := [name for name, found in needs.items() if not found]:
         raise UserError(f"cannot make probes: the training set has no {lacking[0]}")
     return Lexicon(fillers["name"], animate, things, places, verbs)
-
-
-def masked(words: list[str], site: int, structure: str, level: int) -> Probe:
-    return Probe(finish([*words[:site], MASK, *words[site + 1 :]]), words[site], structure, level)
 
 
 def site_of(probe: Probe) -> int:
@@ -232,10 +218,8 @@ def main(argv: Argv = None) -> None:
     if args.out.exists():
         raise UserError(f"{args.out} exists: choose another --out")
     train = data.find(args.data, "cogs", Format.of(args)).rows("train")
-    import controls  # which builds on this file
-
-    make = challenge if args.challenge else controls.generate if args.controls else generate
-    rows = make(lexicon_of(train), train, args.seed, args.per_cell)
+    make = controls.generate if args.controls else generate
+    rows = (challenge if args.challenge else make)(lexicon_of(train), train, args.seed, args.per_cell)
     write_text(args.out, tsv([(Row if args.challenge else Probe)._fields, *rows]))
     notice(f"wrote {len(rows):,} sentences to {args.out}")
 

@@ -1,18 +1,29 @@
 """Names that a release had in another file. That file's __getattr__ finds them here; nothing else needs this one."""
 
+import argparse
+import random
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
+import devices
+import hub
+import measures
 import systems
+import t5_load
+import train_mlm
+import training
+import training_run
 from cli import settings
 from codec import Codec
 from data import Dataset, Row
 from fast import CrossEntropy
 from model import T5, Tagger
 from progress import LOG_EVERY, SAVE_SECONDS, metrics_log, save_checkpoint
+from surprisal import Meter
 from systems import Spec, base, network, t5_canonical, t5_frames
 from systems.base import VERSION, Output, read_stored, stored_lines
 from systems.network import CACHE_BYTES, DEV_ROWS, MAX_SOURCE, check_reproducible
@@ -24,6 +35,7 @@ from training import Example, Recipe
 
 NAMES = {
     "model": ["CrossEntropy"],
+    "train_mlm": ["train_berts"],
     "training": "LOG_EVERY SAVE_SECONDS metrics_log save_checkpoint".split(),
     "decode": "VERSION MAX_SOURCE CACHE_BYTES Output Parser stored_lines read_stored".split(),
     "train_seq2seq": """PAPER OURS RECIPES SCRATCH DEV_ROWS choose_recipe default_folder make_examples build_model
@@ -58,6 +70,35 @@ def build_model(args: Any, codec: Codec, recipe: Recipe) -> T5 | Tagger:
 
 def trim(model: T5 | Tagger, *sets: list[Example]) -> Callable[[], None]:
     return Trimmed(model, sets, isinstance(model, T5)).restore
+
+
+def train_berts(args: Any, dataset: Dataset, rows: list[Row], dev_rows: list[Row], options: Any) -> list[Path]:
+    """As train_mlm.main, on rows that are loaded already."""
+    device, tokenizer = devices.start(options.device), t5_load.load_tokenizer(args.model)
+    given = argparse.Namespace(out=args.out, recipe=args.recipe, seed=options.seed)
+    folders = {name: train_mlm.folder_for(name, given, dataset) for name in args.recipe}
+    for name, folder in folders.items():
+        recipe = train_mlm.choose_recipe(name, options)
+        model = train_mlm.build_model(name, recipe, args.model).to(device)
+        meter = Meter(model, tokenizer)
+        corrupt, rng = train_mlm.masker(meter.mask, model.config.vocab_size), random.Random(0)
+        examples = train_mlm.encode(rows, meter, name == "shifted")
+        dev = [corrupt(example, rng) for example in train_mlm.encode(dev_rows, meter, name == "shifted")]
+        flags = {"arch": "bert", "recipe": name, "model": args.model, "per_cell": args.per_cell} | asdict(recipe)
+        with training_run.open_run(folder, "mlm", flags, dataset, options) as record:
+            if record["finished"]:
+                continue
+            if recipe.epochs:
+                precision = training_run.settle_precision(folder, record, device, options.precision)
+                state = training.train(model, examples, dev, recipe, folder, options, corrupt, precision)
+                record["vocabulary"] = measures.vocabulary(rows)
+            else:
+                state = training.State(dev_loss=training.mean_loss(model, dev))
+            sources = measures.sources_of(dataset, rows, args.per_cell, meter.is_one_token)
+            dev_tokens = [token for example in dev for token in example.target if token != training.IGNORE]
+            measures.write_surprisal(folder, Meter(model, tokenizer), sources, rows, dev_tokens)
+            training_run.finish(folder, record, model, tokenizer, state, revision=hub.revision(args.model))
+    return list(folders.values())
 
 
 class Parser(base.Parser):

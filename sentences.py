@@ -43,6 +43,8 @@ class Scorer(Protocol):
 class LeftToRight:
     """Measures surprisal, in bits. A sentence follows the start token, and a word has the space before it."""
 
+    masked = False
+
     def __init__(self, model: "GPT2 | LanguageModel", tokenizer: Tokenizer) -> None:
         self.model, self.tokenizer = model.eval(), tokenizer
         if max(tokenizer.get_vocab_size() - 1, model.config.bos_token_id) >= model.config.vocab_size:
@@ -51,6 +53,9 @@ class LeftToRight:
 
     def pieces(self, text: str) -> list[int]:
         return self.tokenizer.encode(" ".join(text.split()), add_special_tokens=False).ids
+
+    def written(self, sentence: str) -> str:
+        return sentence
 
     def check(self, sentence: str) -> None:
         if (length := len(self.pieces(sentence))) > self.model.config.n_positions:

@@ -16,17 +16,14 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from tokenizers import Tokenizer
 
 import data
 import devices
-import gpt2
 import run_folder
-import sentences
-import summary
 import t5_load
 from cli import Argv, Flags, UserError, command, notice, read_json, settings, write_json
 from hub import fetch
@@ -34,9 +31,10 @@ from measures import link, measure  # noqa: F401 (measure was released here)
 from model import Bert
 from probes import MASK, Probe, one_mask
 from reader import Format, plain, read_table, tsv
-from sentences import LeftToRight, Words
-from systems import cbr
 from training import pad
+
+if TYPE_CHECKING:
+    from sentences import LeftToRight, Words
 
 
 class Query(NamedTuple):
@@ -48,6 +46,8 @@ class Query(NamedTuple):
 
 class Meter:
     """Measures surprisal, in bits."""
+
+    masked = True
 
     def __init__(self, model: Bert, tokenizer: Tokenizer) -> None:
         self.model, self.tokenizer, self.known = model.eval(), tokenizer, dict[str, list[int]]()
@@ -61,6 +61,12 @@ class Meter:
             if word not in self.known:
                 self.known[word] = self.tokenizer.encode(word, add_special_tokens=False).ids
         return [token for word in words for token in self.known[word]]
+
+    def is_one_token(self, word: str) -> bool:
+        return len(self.pieces(word)) == 1
+
+    def written(self, sentence: str) -> str:
+        return sentence
 
     def target(self, probe: Probe) -> list[int]:
         return self.pieces(probe.target)
@@ -128,14 +134,18 @@ class Meter:
     def check(self, sentence: str) -> None:
         self.queries(Probe(f"{MASK} {' '.join(data.words(sentence))}", "", "", 0))
 
-    def words(self, texts: Sequence[str]) -> list[Words]:
+    def words(self, texts: Sequence[str]) -> "list[Words]":
         """Pseudo-surprisal: each word is masked, and the model sees all the others."""
         each = list(map(self.sentence, texts))
         bits = iter(self.word([probe for items in each for probe in items]))
         return [[(probe.target, next(bits)) for probe in items] for items in each]
 
 
-def open_model(source: str, device: torch.device) -> Meter | LeftToRight:
+def open_model(source: str, device: torch.device) -> "Meter | LeftToRight":
+    import gpt2
+    from sentences import LeftToRight
+    from systems import cbr
+
     if (Path(source) / "run.json").exists() or (Path(source).is_dir() and not (Path(source) / "config.json").exists()):
         flags = run_folder.finished(Path(source), "mlm")["flags"]
         if flags["arch"] == "cbr":
@@ -156,13 +166,13 @@ class Request(Format):
     as_written: bool = False
 
 
-def warn_of_new_words(meter: Meter | LeftToRight, record: run_folder.Record, used: set[str]) -> None:
+def warn_of_new_words(meter: "Meter | LeftToRight", record: run_folder.Record, used: set[str]) -> None:
     trained, unknown = set(record.get("vocabulary") or used), meter.unknown if isinstance(meter, Meter) else None
     if new := sorted(word for word in used if word not in trained or unknown in meter.pieces(word)):
         notice(f"warning: {len(new)} word(s) that training never had: {', '.join(new[:30])}{'...' * (len(new) > 30)}")
 
 
-def score_probes(meter: Meter | LeftToRight, record: run_folder.Record, args: Request) -> str:
+def score_probes(meter: "Meter | LeftToRight", record: run_folder.Record, args: Request) -> str:
     table = read_table(args.probes, Format.of(args), names=("sentence", "target"))
     texts, targets, shifts = (table.column([name]) for name in ("sentence", "target", "shift"))
     column = f"surprisal_{args.unit}"
@@ -193,6 +203,9 @@ def score_probes(meter: Meter | LeftToRight, record: run_folder.Record, args: Re
 
 @command
 def main(argv: Argv = None) -> None:
+    import sentences
+    import summary
+
     flags = Flags(__doc__)
     flags.add_argument("--run", required=True, metavar="DIR_OR_HUB_NAME", help="a run of train_mlm.py, or a model")
     job = flags.add_mutually_exclusive_group(required=True)

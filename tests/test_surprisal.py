@@ -10,6 +10,7 @@ import torch
 from conftest import args, hub, real
 
 import data
+import left_to_right
 import probes
 import t5_load
 import train_mlm
@@ -18,6 +19,7 @@ from probes import MASK, Probe, site_of
 from reader import tsv
 from surprisal import Meter, main
 from training import IGNORE, Example
+from training_run import Options
 
 
 @pytest.fixture
@@ -138,7 +140,17 @@ def test_the_three_recipes_side_by_side(small_bert, small_data, tmp_path, capsys
     train_mlm.main(args("--model", small_bert, "--data", small_data, "--per-cell", 3, "--out", tmp_path))
     out = capsys.readouterr().out
     assert all(text in out for text in ("Table 1", "Table 2", "Table 3", "Bits", "not the benchmark"))
-    assert "published" not in out
+    assert "the paper  " not in out
     loss = {path.name: json.loads((path / "run.json").read_text())["dev_loss"] for path in tmp_path.iterdir()}
     assert loss.keys() == {"paper", "converged", "pretrained"} and loss["converged"] < loss["paper"] - 0.5
     assert (tmp_path / "pretrained/model.safetensors").read_bytes() == (small_bert / "model.safetensors").read_bytes()
+
+
+def test_train_berts_as_released_is_the_command(small_bert, small_data, tmp_path):
+    flags = "--recipe shifted --max-steps 2 --per-cell 2 --model"
+    train_mlm.main(args(*flags.split(), small_bert, "--data", small_data, "--out", tmp_path / "a"))
+    request = left_to_right.Request("bert", str(small_bert), per_cell=2, out=tmp_path / "b", recipe=["shifted"])
+    dataset = data.find(str(small_data), "")
+    assert train_mlm.train_berts(request, dataset, *data.train_and_dev(dataset), Options(max_steps=2)) == [request.out]
+    for name in "model.safetensors", "surprisal.json":
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
