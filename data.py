@@ -27,6 +27,7 @@ HELD_OUT = 20, 1000  # without a dev file: one sentence of train in so many, and
 AMBIGUOUS = "+ambiguous"  # ends the category of a row whose last PP may modify the noun or the verb
 MADE = "splits.json"  # in a folder that splits.py wrote
 WORD = re.compile(r"\[MASK\]|\w+(?:['’-]\w+)*|\S")
+_NAMES = {role: NAMES[role] for role in ("sentence", "gold", "category")}
 
 
 class Row(NamedTuple):
@@ -102,10 +103,8 @@ def find(name: str | None, default: str, given: Format = AUTO) -> Dataset:
     path = Path(name)
     files = {"train": path} if path.is_file() else split_files(path)
     if not files:
-        known = ", ".join(CHECKSUMS)
-        raise UserError(
-            f"{name} is neither a folder with train.tsv (or train.src and train.tgt), a file, nor builtin, {known}"
-        )
+        known = ", ".join(["builtin", *CHECKSUMS])
+        raise UserError(f"{name} is neither a file, a folder with train.tsv or train.src and .tgt, nor one of {known}")
     benchmark = benchmarks.with_test_file(reader.read_bytes(files["test"])) if "test" in files else None
     return Dataset(str(path.resolve()), files, benchmark, given)
 
@@ -223,30 +222,31 @@ def read_rows(path: Path, given: Format = AUTO, bare: bool = False, quiet: bool 
     return rows
 
 
-_NAMES = {role: NAMES[role] for role in ("sentence", "gold", "category")}
-
-
 def _layout(table: Table, bare: bool) -> Columns:
-    """The columns by their names, or else as sentence, output and category if their cells fit that order."""
+    """The columns by their names; or else as sentence, output and category, if no name or cell speaks against it."""
     named = reader.by_name(table, _NAMES, ["sentence"])
-    if {"sentence", "gold"} <= named.keys() or (bare and "sentence" in named):
+    if "sentence" in named and ("gold" in named or bare):
         return named
     in_order = dict(zip(_NAMES, range(table.width), strict=False))
-    if table.width == 2 and [table.column(names) for names in _NAMES.values()] == [0, 1, None]:
-        return in_order  # named, though the inputs are numbers
-    if table.width > 3 or (table.header and not named) or not named.items() <= in_order.items():
-        return named
-    if table.holds(0, ID, share=0.9) or table.holds(0, _VARIABLE) > table.holds(table.width > 1, _VARIABLE):
-        return named
-    if table.width == 3 and (table.holds(2, TERM) or table.holds(2, SENTENCE)):
-        return named
-    cut_at_commas = table.kind.startswith(("comma", "semicolon"))
-    if bare and table.width > 1 and not table.holds(1, TERM) and (cut_at_commas or table.holds(1, SENTENCE)):
-        return named  # the second column may be the sentence, or the rest of it
-    return in_order
+    if table.width in (2, 3) and all(table.column(_NAMES[role]) == place for role, place in in_order.items()):
+        return in_order  # the header says so, though the inputs are numbers
+    header_agrees = table.header is None or (named and named.items() <= in_order.items())
+    if table.width in (2, 3) and header_agrees and _cells_fit(table, bare):
+        return in_order
+    return named
 
 
-_VARIABLE = re.compile(r"\(\s*(x\s*_\s*)?\d+\s*[,)]")
+def _cells_fit(table: Table, bare: bool) -> bool:
+    """Whether the columns can be sentence, output and category."""
+    has_terms = table.holds(1, TERM)
+    numbered = table.holds(0, ID, share=0.9)
+    swapped = table.holds(0, TERM) and not has_terms and table.holds(1, re.compile(r"[^\W\d]{2} [^\W\d]"))
+    text_as_category = table.width == 3 and (table.holds(2, TERM) or table.holds(2, SENTENCE))
+    # Where sentences alone will do, the second column may be the sentence, or the rest of it after a comma.
+    cut_at_commas = table.kind.startswith(("comma", "semicolon")) and table.header is None
+    sentence_second = table.holds(1, SENTENCE) and not table.holds(0, SENTENCE)
+    in_doubt = bare and not has_terms and (cut_at_commas or sentence_second)
+    return not (numbered or swapped or text_as_category or in_doubt)
 
 
 def _fault(row: Row, lfs: bool) -> str:

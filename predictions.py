@@ -11,9 +11,9 @@ import data
 import reader
 from cli import UserError, notice
 from data import Row, has_lfs, sentence_key
-from logical_form import well_formed
+from logical_form import squeeze, well_formed
 from reader import NAMES, Format, Table, plain
-from scoring import OLD_GEN, Result, describe_file, describe_split
+from scoring import OLD_GEN, VERDICT_COLUMNS, Result, describe_file, describe_split, unguarded
 
 Pairs = list[tuple[Row, str]]  # gold, prediction
 ROLES = (*NAMES, "index")
@@ -23,8 +23,8 @@ PREDICTED = re.compile(r"\b(predict|pred\b|hyp|generated|decoded)")  # in the na
 # The parts of a chat reply. A block may have been cut off before its closing fence.
 _CODE_BLOCK = re.compile(r"```+(?:[\w+-]*[ \t]*\n(?!```))?(.*?)(?:```+|\Z)", re.DOTALL)
 _INLINE_CODE = re.compile(r"`([^`\n]+)`")
-_LABEL = re.compile(r"^[#*_ ]{0,9}[^\W\d_]{2,}(?:[ '’][^\W\d_]+){0,9}(?:[*_]*:[*_]*\s|:\*\*)")  # **Final answer:**
-_BOLD = re.compile(r"^\*\*(.+)\*\*$")
+_LABEL = re.compile(r"^[#*_ ]{0,9}[^\W\d_]+([ '’][^\W\d_]+){0,9}(\*\*)?:(\s|\*\*)|(?i:^(answer|output):)")
+_BOLD = re.compile(r"^\*\*((?:(?!\*\*).)+)\*\*$")
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,11 @@ class Predictions:
 
 def read(path: Path, given: Format, named: str | None) -> Predictions:
     """`named` is the value of --columns, if `given` does not carry it."""
-    given = replace(Format.of(given), roles=named or given.roles, shared=given.shared)
     names = {role: NAMES.get(role, ()) for role in ROLES}
-    return Predictions(*reader.read_roles(path, given, names, ["prediction"], guess))
+    table, columns = reader.read_roles(path, replace(given, roles=named or given.roles), names, ["prediction"], guess)
+    if table.header == list(VERDICT_COLUMNS):  # our own file, in which a ' guards cells from spreadsheets
+        table = replace(table, rows=[(line, list(map(unguarded, cells))) for line, cells in table.rows])
+    return Predictions(table, columns)
 
 
 def is_unknown_header(table: Table) -> bool:
@@ -158,7 +160,8 @@ def by_sentence(file: Predictions, gold: list[Row]) -> tuple[Pairs, dict[str, in
             left["unknown" if candidates is None else "repeated"].append(line)
     if not joined:
         raise UserError(
-            f"none of the sentences in {file.table.path} is in gold; name it with --gold, --data or --split"
+            f"none of the sentences in {file.table.path} is in gold; name it with --gold, --data or --split, "
+            "or to join by order put `sentence=` in --columns, with no column after it"
         )
     for kind, lines in left.items():
         if lines:
@@ -175,24 +178,25 @@ def fit(file: Predictions, gold: list[Row]) -> int:
     return sum(sentence_key(item["sentence"]) in known for _, item in file.items())
 
 
-def extract(reply: str) -> str:
+def _extract(reply: str) -> str:
     """The answer in a chat reply: the last code block, else the last inline code, else the last line; less a label."""
     for pattern in _CODE_BLOCK, _INLINE_CODE:
         if code := [found.strip() for found in pattern.findall(reply) if found.strip()]:
             return _LABEL.sub("", code[-1]).strip()
-    last_line = reply.strip().rpartition("\n")[2]
-    return _BOLD.sub(r"\1", _LABEL.sub("", last_line).strip()).strip()
+    last_line = _BOLD.sub(r"\1", reply.strip().rpartition("\n")[2].strip())
+    return _BOLD.sub(r"\1", _LABEL.sub("", last_line).strip())
 
 
 def _extracted(file: Predictions) -> Predictions:
     place = file.columns["prediction"]
-    rows = [(line, [*cells[:place], extract(cells[place]), *cells[place + 1 :]]) for line, cells in file.table.rows]
+    rows = [(line, [*cells[:place], _extract(cells[place]), *cells[place + 1 :]]) for line, cells in file.table.rows]
     return replace(file, table=replace(file.table, rows=rows))
 
 
 def _advice(pairs: Pairs) -> str:
     """To try --extract, if a tenth of the predictions have a chat reply's wrapping and their gold has none."""
-    wrapped = sum(extract(row.lf) == row.lf and extract(text) != text and not well_formed(text) for row, text in pairs)
+    misses = [(row.lf, text) for row, text in pairs if squeeze(text) != squeeze(row.lf) and not well_formed(text)]
+    wrapped = sum(_extract(text) != text and _extract(gold) == gold for gold, text in misses)
     if 10 * wrapped < len(pairs):
         return ""
     return f" {wrapped:,} of the {len(pairs):,} predictions look like chat replies: try --extract."

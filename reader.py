@@ -17,6 +17,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from shlex import quote
@@ -44,7 +45,7 @@ SCAN_LINE = re.compile(r"\s*IN:(.*?)\sOUT:(.*)")
 ID = re.compile(r"^(?=.*\d)[\w.#:/-]{1,80}$")  # 17, H-2, ab01
 TERM = re.compile(r"\w\(|\( |\(.*\(")  # an LF or another bracketed term, but not "time (ms)"
 SENTENCE = re.compile(r" .*\.$")
-_NAME = re.compile(r"^[^\W\d]\S*( \S+){0,2}(?<![.?!])$")
+_NAME = re.compile(r"^[^\W\d][^\s(]*( [^\s(]+){0,2}( \(\w+\))?(?<![.?!])$")  # up to three words, and a unit
 
 Line = tuple[int, list[str]]  # line number, cells
 Columns = dict[str, int]  # role -> its place in a row
@@ -213,11 +214,15 @@ def read_text(path: Path, encoding: str | None) -> str:
         raise UserError(f"{path} holds NUL bytes; if it is text, name its --encoding, such as utf-16-le or utf-32")
     if not encoding and found not in ENCODINGS:
         _say_once(f"{path} is not UTF-8, so it is read as {found.removeprefix('sloppy-')}; --encoding names another")
-    text = unicodedata.normalize("NFC", text)  # an accent that is saved apart from its letter would split the word
-    return text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return _clean(text).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def lines_of(path: Path, text: str) -> Iterator[str]:
+def _clean(text: str) -> str:
+    """Undo what cannot be seen: byte order marks, no-break spaces, and accents that are saved apart from a letter."""
+    return unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\xa0", " ")
+
+
+def _lines_of(path: Path, text: str) -> Iterator[str]:
     for number, line in enumerate(re.finditer("(?m)^.*", text.removesuffix("\n")), 1):
         if len(line[0]) > MAX_LINE:
             raise UserError(f"{path}:{number}: the line is longer than the limit of {MAX_LINE:,} characters")
@@ -232,10 +237,12 @@ def read_table(
 ) -> Table:
     """`names` are the column names by which a header is known, besides those in --columns."""
     text = read_text(path, given.encoding)
+    if re.match(r"\s*```\w*\n", text) and text.count("```") == 2 and text.rstrip().endswith("```"):
+        raise UserError(f"{path} is wrapped in a code fence: delete the two lines of ```")
     wanted = [column for column in given.named().values() if column and not column.isdecimal()]
     if not given.delimiter and re.match(r'\s*\[\s*(\{|"|\[\s*"|\]\s*$)', text):
         return _read_json_array(path, text, store, wanted)
-    lines = store(lines_of(path, text))
+    lines = store(_lines_of(path, text))
     start = [] if given.delimiter else list(islice(filter(str.strip, lines), 3))
     if any(re.match(r'\s*\{\s*".*\}\s*$', line) for line in start):
         return read_json_rows(path, lines, store, wanted)
@@ -312,10 +319,12 @@ def find_header(rows: Sequence[Line], names: Collection[str]) -> int | None:
             continue
         if len(cells) > 1 and all(len(above) < len(cells) for above in top[:i]):
             return i
-        # In one column, a title differs from a sentence only by its place and by having no full stop.
+        # A lone name may itself be a title, or a line among sentences.
+        named_below = [below for below in top[i + 1 :] if any(plain(cell) in names for cell in below)]
+        is_title = any(len(below) > 1 or below is top[i + 1] for below in named_below)
         set_apart = i < 2 or rows[i][0] - rows[i - 1][0] > 1
-        titles = all(len(above) == 1 and not re.search(r"[.?!]\W*$", above[0]) for above in top[:i])
-        if len(cells) == 1 and set_apart and titles and find_header(rows[i + 1 : 20], names) is None:
+        titles_above = all(len(above) == 1 and not re.search(r"^[a-z]|[.?!]\W*$", above[0]) for above in top[:i])
+        if len(cells) == 1 and not is_title and set_apart and titles_above:
             return i
     return None
 
@@ -323,7 +332,7 @@ def find_header(rows: Sequence[Line], names: Collection[str]) -> int | None:
 def _are_names(cells: Sequence[str]) -> bool:
     filled = [cell for cell in cells if cell]
     numbered = filled == [str(i) for i in range(len(filled))]  # as pandas heads columns that have no name
-    named = all(_NAME.search(cell) and not TERM.search(cell) for cell in filled)
+    named = all(_NAME.search(cell) for cell in filled)
     return len(cells) > 1 and len(set(filled)) == len(filled) and (named or numbered)
 
 
@@ -333,13 +342,14 @@ def find_unknown_header(rows: Sequence[Line]) -> int | None:
     start = next((i for i, cells in enumerate(top[:20]) if any(cells[1:])), None)
     if start is None or not _are_names(top[start]):
         return None
-    unlike = recurs = 0
+    mixed_case = len({name.isupper() for name in top[start] if name}) > 1  # as in a first pair "jump", "JUMP"
+    unlike, recurs = [], []
     for place, name in enumerate(top[start]):
-        below = [cells[place] for cells in top[start + 1 :] if cells[place:]]
-        names = [cell for cell in below if _NAME.search(cell) and not TERM.search(cell)]
-        unlike += 2 * sum(cell.count(" ") <= name.count(" ") for cell in names) < len(below)
-        recurs += set(name.split()) <= set(" ".join(below).split())  # as in a first pair "jump", "JUMP"
-    return start if unlike and recurs < len(top[start]) else None
+        below = [cells[place] for cells in top[start + 1 :] if cells[place:] and cells[place]]
+        alike = [cell for cell in below if _NAME.search(cell) and (mixed_case or cell.count(" ") <= name.count(" "))]
+        unlike.append(2 * len(alike) < len(below))
+        recurs.append(set(name.split()) <= set(" ".join(below).split()))
+    return start if any(unlike) and not all(recurs) else None
 
 
 def is_row(line: str, cells: list[str]) -> bool:
@@ -389,7 +399,7 @@ def flat(item: Any, wanted: Collection[str] = (), path: str = "") -> dict[str, s
         elif isinstance(item[0], str | dict | list):
             return {path: _Several(item)}
     if not isinstance(item, dict):
-        return {path: "" if item is None else str(item).strip()}
+        return {path: "" if item is None else _clean(str(item)).encode(errors="replace").decode().strip()}
     fields = {}
     for key, value in item.items():
         fields |= flat(value, wanted, f"{path}.{key}" if path else key)
@@ -461,7 +471,7 @@ def content_of(path: Path) -> bytes:
 def read_parallel(path: Path, given: Format) -> tuple[Table, Columns]:
     """Line n of the sources goes with line n of the targets."""
     other = targets_of(path) or path
-    sources, targets = (list(lines_of(file, read_text(file, given.encoding).rstrip())) for file in (path, other))
+    sources, targets = (list(_lines_of(file, read_text(file, given.encoding).rstrip())) for file in (path, other))
     if len(sources) != len(targets):
         raise UserError(f"{path} has {len(sources):,} lines, but {other.name} has {len(targets):,}")
     pairs = ([source.strip(), target.strip()] for source, target in zip(sources, targets, strict=True))
@@ -492,36 +502,26 @@ def read_roles(
     """
     table = read_table(path, given, {*chain(*names.values()), *known}, store)
     named = given.named()
+    unused = named.keys() - names.keys()
+    if unused and not given.shared:
+        raise UserError(f"--columns: {path} has no use for {min(unused)}, only for {', '.join(names)}")
     mine = {role: column for role, column in named.items() if role in names}
-    if mine != named and not given.shared:
-        raise UserError(f"--columns: {path} has no use for {min(named.keys() - mine)}, only for {', '.join(names)}")
+    find = partial(_columns, table, names, needed, unaided or partial(by_name, names=names, needed=needed))
 
-    def with_columns(chosen: dict[str, str], complete: bool = False) -> Columns:
-        columns = _find_named(table, chosen)
-        if not complete and (table.header or not chosen):
-            settled = {name for role in chosen for name in names[role]}
-            rivals = [i for i, name in enumerate(table.header or []) if plain(name.split(".")[-1]) in settled]
-            rest = table.without([*columns.values(), *rivals])
-            found = unaided(rest) if unaided else by_name(rest, names, needed)
-            columns |= {role: i for role, i in found.items() if role not in chosen and i not in columns.values()}
-        _check_roles(table, columns, names, needed)
-        return columns
-
-    # Of two files, --columns is for the one whose output it names. The other takes only what it has by name, or needs.
+    # Of two files, --columns is for the one whose output it names. The other takes its own names, and numbers at need.
     output = "prediction" if named.keys() & {"prediction", "index"} else "gold"
     if given.shared and not (output in needed and named.keys() & {output, "index"}):
-        by_names = {role: name for role, name in mine.items() if not name.isdecimal() and table.find(name) is not None}
+        present = {role: column for role, column in mine.items() if table.find(column) is not None}
         try:
-            columns = with_columns(by_names)
+            columns = find({role: column for role, column in present.items() if not column.isdecimal()})
         except UserError:
-            if not mine or any(table.find(column) is None for column in mine.values()):
-                raise
-            columns = with_columns(mine)
-    else:
-        listed = bool(given.roles) and "=" not in str(given.roles)
-        if listed and len(str(given.roles).split(",")) != table.width:
+            columns = find(present)
+    elif given.roles and "=" not in given.roles:  # it lists every column, so the other roles have none
+        if given.roles.count(",") + 1 != table.width:
             raise table.refusal(f"it has {table.width} columns", "Give --columns a role or skip for each")
-        columns = with_columns(mine, complete=listed)
+        columns = find(dict.fromkeys(names, "") | mine)
+    else:
+        columns = find(mine)
     if not quiet:
         say_how(table, columns)
     return table, columns
@@ -537,8 +537,10 @@ def by_name(table: Table, names: Names, needed: Sequence[str]) -> Columns:
     return {role: place for role, place in found.items() if place is not None}
 
 
-def _find_named(table: Table, named: dict[str, str]) -> Columns:
-    """A role with nothing after its `=` gets no column."""
+def _columns(
+    table: Table, names: Names, needed: Sequence[str], unaided: Callable[[Table], Columns], named: dict[str, str]
+) -> Columns:
+    """The `named` columns, and for the other roles those that are found unaided. A role named "" gets no column."""
     columns = {}
     for role, column in named.items():
         if (place := table.find(column)) is not None:
@@ -547,50 +549,56 @@ def _find_named(table: Table, named: dict[str, str]) -> Columns:
             raise table.refusal(f"there is no column {column!r}", "Name one of these in --columns, or see --delimiter")
     if len(set(columns.values())) < len(columns):
         raise UserError(f"--columns gives two roles to one column of {table.path}")
+    if table.header or not columns:
+        settled = {name for role in named for name in names[role]}
+        rivals = [i for i, name in enumerate(table.header or []) if plain(name.split(".")[-1]) in settled]
+        found = unaided(table.without([*columns.values(), *rivals]))
+        columns |= {role: place for role, place in found.items() if role not in named and place not in columns.values()}
+
+    if missing := [role for role in needed if role not in columns]:
+        cause = f"cannot tell which column holds the {' and the '.join(missing)}"
+        raise table.refusal(cause, _advice(table, columns, names, needed))
+    for number, cells in table.rows if "JSON" in table.kind else ():
+        for role in needed:
+            if isinstance(cells[columns[role]], _Several):
+                choice = quote(f"{role}={table.label(columns[role])}.0")
+                raise UserError(f"{table.path}:{number}: the {role} is a list; choose an item: --columns {choice}")
     return columns
 
 
-def _check_roles(table: Table, columns: Columns, names: Names, needed: Sequence[str]) -> None:
-    if missing := [role for role in needed if role not in columns]:
-        advice = f"Put the {' and the '.join(needed)} on one line, with a tab between, and name them in --columns"
-        if table.width >= len(needed):
-            advice = f"Say which, as in --columns {_suggest(table, columns, names, needed)}"
-        if table.header is None and table.kind.startswith(("comma", "semicolon")) and len(needed) == 1:
-            advice += f" ; or if each line is one {needed[0]}, call the file .txt or pass --delimiter none"
-        raise table.refusal(f"cannot tell which column holds the {' and the '.join(missing)}", advice)
-    for number, cells in table.rows if "JSON" in table.kind else ():
-        for role, place in columns.items():
-            if role in ("sentence", *needed) and isinstance(cells[place], _Several):
-                choice = quote(f"{role}={table.label(place)}.0")
-                raise UserError(
-                    f"{table.path}:{number}: the {role} is a list; choose an item, as in --columns {choice}"
-                )
+def _advice(table: Table, found: Columns, names: Names, needed: Sequence[str]) -> str:
+    """How to go on: mostly a --columns to copy. This guess is only ever shown, as the user knows if it is right."""
+    if table.width < len(needed):
+        return f"Put the {' and the '.join(needed)} on one line, with a tab between, and name them in --columns"
 
-
-def _suggest(table: Table, found: Columns, names: Names, needed: Sequence[str]) -> str:
-    """A value for --columns, ready for a shell. It is only ever shown: the user knows whether it is right."""
-    first = table.rows[0][1]
-
-    def suits(role: str, place: int) -> tuple[bool, ...]:
-        is_text = bool(first[place]) and not ID.search(first[place])
+    def suits(role: str, place: int) -> tuple[int, ...]:
+        is_text = bool(table.rows[0][1][place]) and not table.holds(place, ID)
+        is_free = place not in found.values()
+        name_fits = role[:4] in table.label(place).lower()
         terms_fit = table.holds(place, TERM) == (role in ("gold", "prediction"))
-        phrases = table.holds(place, re.compile(" "))
-        is_last = role == "prediction" and place == table.width - 1
-        return is_text, role[:4] in table.label(place).lower(), terms_fit, phrases, is_last
+        has_phrases = table.holds(place, re.compile(" "))
+        return is_text, is_free, name_fits, terms_fit, has_phrases, place if role == "prediction" else -place
 
     columns = {role: found[role] for role in needed if role in found}
-    for role in (role for role in needed if role not in found):
-        free = [place for place in range(table.width) if place not in (found | columns).values()]
-        columns[role] = max(free or [0], key=lambda place: suits(role, place))
+    for role in needed:
+        if role not in columns:
+            columns[role] = max(set(range(table.width)) - set(columns.values()), key=partial(suits, role))
     counting = [place for place in range(table.width) if "index" in names and counts_rows(table, place)]
     if counting:
         columns = {"index": counting[0]} | columns
-    return quote(",".join(f"{role}={table.label(place)}" for role, place in columns.items()))
+    flag = f"--columns {quote(_spell(table, columns))}"
+    if table.header is None and table.kind.startswith(("comma", "semicolon")) and len(needed) == 1:
+        return f"If each line is one {needed[0]}, call the file .txt or pass --delimiter none. Or else try {flag}"
+    return f"Say which, as in {flag}"
+
+
+def _spell(table: Table, columns: Columns) -> str:
+    return ",".join(f"{role}={table.label(place)}" for role, place in columns.items())
 
 
 def row_number(cell: str) -> int:
     """The last number in a cell such as 2, H-2 or row_2; or -1."""
-    found = re.search(r"(?<!\d)(\d{1,18})\D*$", cell[-80:])
+    found = re.search(r"(?<!\d)(\d{1,18})\D*$", cell[-80:].removesuffix(".0"))
     return int(found[1]) if found else -1
 
 
@@ -605,7 +613,7 @@ def say_how(table: Table, columns: Columns) -> None:
     parts = [f"{len(table.rows):,} row(s)", table.kind]
     if "JSON" not in table.kind:
         parts.append("with a header" if table.header else "no header")
-    parts.append("columns " + ",".join(f"{role}={table.label(place)}" for role, place in columns.items()))
+    parts.append(f"columns {_spell(table, columns)}")
     if table.left_out:
         parts.append(f"titles or repeated headers left out at line(s) {', '.join(map(str, table.left_out[:20]))}")
     _say_once(f"{table.path}: {'; '.join(parts)}")

@@ -1,8 +1,10 @@
 """Lookup, downloads from a server on loopback, rows, samples and batches."""
 
 import gzip
+import json
 import random
 import threading
+from argparse import Namespace
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -198,3 +200,112 @@ def test_without_a_dev_file_part_of_train_is_held_out(tmp_path, capsys):
     assert len(train) + len(dev) == 400 and 15 < len(dev) < 25 and not set(train) & set(dev)
     with pytest.raises(UserError, match="no gen file; its splits are train"):
         dataset.rows("gen")
+
+
+PAIRS = [Row("which trains stop", "list(train(stop))", "all"), Row("count the buses", "count(bus)", "all")]
+
+
+def saved(path, template, header=""):
+    path.write_text(header + "".join(template.format(i, *row) + "\n" for i, row in enumerate(PAIRS)))
+    return path
+
+
+@pytest.mark.parametrize(
+    "name,header,template,columns",
+    [
+        ("a.csv", "no,question,program\n", "{0},{1},{2}", "sentence=question,gold=program"),
+        ("a.csv", "question,program\n", "{1},{2}", "sentence=question,gold=program"),
+        ("a.tsv", "id\tsentence\tprogram\n", "{0}\t{1}\t{2}", "sentence=sentence,gold=program"),
+        ("a.tsv", "", "q-{0}\t{1}\t{2}", "sentence=2,gold=3"),
+        ("a.tsv", "", "easy\t{1}\t{2}", "sentence=2,gold=3"),
+        ("a.tsv", "", "{2}\t{1}", "sentence=2,gold=1"),
+    ],
+)
+def test_other_layouts_ask_for_columns(tmp_path, name, header, template, columns):
+    path = saved(tmp_path / name, template, header)
+    with pytest.raises(UserError, match=f"--columns {columns}$"):
+        data.read_rows(path)
+    assert data.read_rows(path, Format(roles=columns)) == PAIRS
+
+
+@pytest.mark.parametrize(
+    "text,first",
+    [
+        ("jump,I_JUMP\nwalk twice,I_WALK I_WALK", "jump"),
+        ("walk twice,I_WALK I_WALK,\njump,I_JUMP,", "walk twice"),
+        ("dax,red\ndax fep,red red red", "dax"),
+        ("input,output\n12,twelve\n7,seven", "12"),
+        ("input,program\nwhich trains,list(train)", "which trains"),
+    ],
+)
+def test_layouts_that_need_no_columns(tmp_path, text, first):
+    (path := tmp_path / "a.csv").write_text(text)
+    assert data.read_rows(path)[0].sentence == first
+
+
+@pytest.mark.parametrize(
+    "name,text",
+    [
+        ("a.tsv", "1\tA cat slept .\n2\tA dog ran ."),
+        ("a.tsv", "short\tA cat slept .\nlong\tA dog ran ."),
+        ("a.csv", "Yesterday, the cat slept.\nLater, a dog ran."),
+        ("a.csv", "Later in the day, a dog ran"),
+    ],
+)
+def test_bare_sentences_are_never_ids_or_fragments(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    with pytest.raises(UserError, match="--columns sentence="):
+        data.read_rows(path, bare=True)
+
+
+@pytest.mark.parametrize(
+    "header,template,columns,exposure",
+    [
+        ("no\tquestion\tprogram\n", "{0}\t{1}\t{2}", "sentence=question,gold=program", "A cat slept ."),
+        ("", "{0}\t{1}\t{2}", "sentence=2,gold=3", "A cat slept .\tcat ( 1 )\tmine"),
+        ("", "{0}\t{1}\t{2}", "sentence=2,gold=3", "7\tA cat slept ."),
+        ("", "{1}\t{2}", "sentence=2", "7\tA cat slept ."),
+    ],
+)
+def test_columns_for_one_file_leave_the_other_alone(tmp_path, header, template, columns, exposure):
+    (other := tmp_path / "more.tsv").write_text(exposure)
+    flags = Namespace(data=saved(tmp_path / "a.tsv", template, header), expose=other, columns=columns, **vars(Format()))
+    dataset = data.find(str(flags.data), "", Format.of(flags))
+    assert dataset.rows("train") == PAIRS == data.of_run(dataset.record()).rows("train")
+    assert [row.sentence for row in data.read_rows(other, dataset.format, bare=True)] == ["A cat slept ."]
+
+
+def test_a_run_finds_its_data_as_it_was_read(tmp_path):
+    (tmp_path / "test.tsv").write_bytes("1\tСова .\tсова ( 1 )\n".encode("cp1251"))
+    record = data.find(str(tmp_path), "", Format("cp1251", roles="sentence=2,gold=3")).record()
+    assert data.of_run(json.loads(json.dumps(record))).rows("test") == [Row("Сова .", "сова ( 1 )", "all")]
+    assert data.of_run(record, Format("koi8-r")).format == Format("koi8-r", roles="sentence=2,gold=3")
+    assert "format" not in data.find(str(tmp_path), "").record()
+
+
+def test_published_sets_are_read_in_silence_whatever_the_flags(server, capsys):
+    dataset = data.find("cogs", "cogs", Format(delimiter="none", roles="sentence=2"))
+    capsys.readouterr()
+    assert tsv(dataset.rows("dev")).encode() == FILES["dev"] and capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    "split,source,target",
+    [
+        ("train", "train.src", "train.tgt"),
+        ("dev", "val.source", "val.target"),
+        ("test", "src-test.txt", "tgt-test.txt"),
+    ],
+)
+def test_parallel_files(tmp_path, split, source, target):
+    (tmp_path / source).write_text('source\n"a", she said\n\n')
+    with pytest.raises(UserError, match="which column holds the gold"):
+        data.find(str(tmp_path), "").rows(split)
+    (tmp_path / target).write_text("target\r\nb\ta")
+    dataset = data.find(str(tmp_path), "")
+    assert dataset.rows(split) == [Row("source", "target", "all"), Row('"a", she said', "b\ta", "all")]
+    before = dataset.checksum(split)
+    (tmp_path / target).write_text("target\n")
+    assert dataset.checksum(split) != before
+    with pytest.raises(UserError, match=f"has 2 lines, but {target} has 1"):
+        dataset.rows(split)

@@ -149,3 +149,69 @@ def test_lfs_that_are_too_symmetric_are_refused(score, fails, monkeypatch):
     assert not exact_match(ring(3), ring(5))
     monkeypatch.setattr(logical_form, "MAX_TRIED", 500)
     assert "too symmetric" in fails(lambda _: score(f"A b .\t{ring(3)}\t{ring(5)}\n"))
+
+
+BATCH = '{{"custom_id": "row-{i}", "reply": {{"choices": [{{"type": "text", "text": "{lf}"}}, {{"text": "no"}}]}}}}'
+LM_EVAL = '{{"doc_id": {i}, "doc": {{"sentence": "{s}", "lf": "x"}}, "target": "{lf}", "filtered_resps": ["{lf}"]}}'
+
+
+@pytest.mark.parametrize(
+    "template,columns",
+    [
+        ("H-{i}\t-0.04\t{lf}", "index=1,prediction=3"),
+        ("D-{n}\t-0.04\t{lf}", "index,skip,prediction"),
+        (BATCH, "index=custom_id,prediction=reply.choices.0.text"),
+        (BATCH, "prediction=reply.choices.0.text"),
+        (LM_EVAL, "gold=target,prediction=filtered_resps"),
+        (LM_EVAL, "prediction=filtered_resps.0"),
+        ("{lf}\t{c}\t{s}\t{lf}", "sentence=3,gold=1,prediction=4"),
+    ],
+)
+def test_other_tools_files_need_only_columns(score, template, columns):
+    text = lines(template, (2, 0, 1))
+    assert score(text, "--gold", "gold.tsv", "--columns", columns)["overall"]["correct"] == 3
+
+
+def test_columns_may_be_for_the_gold_file(score, tmp_path):
+    (tmp_path / "mine.tsv").write_text("no\tprogram\tquestion\n" + lines("{i}\t{lf}\t{s}"))
+    for columns in "sentence=question,gold=program", "sentence=3,gold=2":
+        assert score(lines("{lf}"), "--gold", "mine.tsv", "--columns", columns)["overall"]["correct"] == 3
+
+
+def test_an_index_can_be_turned_off(score):
+    text = "id\tprediction\n" + lines("7\t{lf}")
+    assert score(text, "--gold", "gold.tsv", "--columns", "index=")["overall"]["correct"] == 3
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```\n{}\n```",
+        "```{}```",
+        "Not this:\n```\nx ( 1 )\n```\nBut:\n\n```text\n{}\n```\nHere `agent` is a role.",
+        "Here:\n```prolog\n{}",
+        "It has an `agent`, so it is `{}`.",
+        "Let me think.\n\nFinal answer: {}\n",
+        "**Logical form:** {}",
+        "**Answer: {}**",
+        "**Answer**: **{}**",
+        "Output:{}",
+    ],
+)
+def test_chat_replies(score, reply):
+    text = json.dumps([{"sentence": s, "gold": lf, "prediction": reply.format(lf)} for s, lf, _ in GOLD])
+    plain, extracted = score(text), score(text, "--extract")
+    assert plain["overall"]["correct"] == 0 and "try --extract" in plain["caveat"] and "extract" not in plain
+    assert extracted["overall"]["correct"] == 3 and extracted["extract"] and "--extract" in extracted["caveat"]
+
+
+def test_extraction_leaves_a_bare_answer_alone_and_is_not_advised_for_one(score):
+    assert score(lines("{lf}"), "--gold", "gold.tsv", "--extract")["overall"]["correct"] == 3
+    assert "--extract" not in score(lines("{bare}"), "--gold", "gold.tsv")["caveat"]
+
+
+def test_verdicts_are_scored_as_they_were_before_they_were_guarded(score, tmp_path):
+    score("sentence\tgold\tprediction\ntwo less seven\t- five\t- five\n", "--verdicts", "out.tsv")
+    (tmp_path / "sums.tsv").write_text("two less seven\t- five\n")
+    assert "'- five" in (verdicts := (tmp_path / "out.tsv").read_text())
+    assert score(verdicts, "--gold", "sums.tsv")["overall"]["correct"] == 1

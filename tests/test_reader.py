@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import shlex
 
 import pytest
 
@@ -89,6 +90,7 @@ def test_stray_quotes_do_not_swallow_rows(tmp_path):
         (b'[{"sentence": 1},]', "not a valid JSON array"),
         (b'{\n"rows": []}', "one JSON object"),
         (b"[]", "no rows"),
+        (b"```tsv\na\tb\n```\n", "code fence"),
         (b'{"sentence": "a"}\n[1]\n', "file:2: not a JSON object"),
         (b'# run 3\n{"sentence": "a"}\n', "file:1: not a JSON object"),
         (gzip.compress(b"owl ( 1 )\n" * 99)[:-9], "damaged gzip"),
@@ -112,3 +114,99 @@ def test_the_size_limit_holds_after_unpacking(tmp_path, monkeypatch):
 
 def test_a_named_encoding_wins(tmp_path):
     assert read(tmp_path, "сова ( 1 )".encode("cp1251"), encoding="cp1251") == [["сова ( 1 )"]]
+
+
+def test_json_escapes_and_no_break_spaces_are_cleaned_as_other_text_is(tmp_path):
+    assert read(tmp_path, "A\xa0fox ran .") == [["A fox ran ."]]
+    assert read(tmp_path, json.dumps({"text": "Zoe\u0308\xa0ran \ud83d"})) == [["Zo\u00eb ran ?"]]
+
+
+@pytest.mark.parametrize(
+    "text,encoding",
+    [("The πr was big .", "utf-8"), ("é", "utf-8"), ("한 흙", "utf-8"), ("He paid £5.", "cp1252"), ("Café", "cp1252")],
+)
+def test_short_files_keep_their_characters(tmp_path, capsys, text, encoding):
+    assert read(tmp_path, text.encode(encoding)) == [[text]]
+    assert ("not UTF-8" in capsys.readouterr().err) == (encoding != "utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32", "cp1252"])
+def test_encodings_that_need_their_name(tmp_path, encoding):
+    assert read(tmp_path, "Zoë ran .\rSo did I .".encode(encoding), encoding=encoding)[0] == ["Zoë ran ."]
+
+
+def test_json_arrays(tmp_path):
+    objects = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+    assert read(tmp_path, json.dumps(objects, indent=1)) == read(tmp_path, json.dumps(ROWS)) == ROWS
+    assert read(tmp_path, json.dumps(["a", "", "b"])) == [["a"], [""], ["b"]]
+    assert len(read(tmp_path, json.dumps(["a" * 1000] * 2200))) == 2200  # on one long line
+
+
+def sentences(tmp_path, text, columns=None, name="file"):
+    (path := tmp_path / name).write_text(text)
+    names = {"sentence": reader.NAMES["sentence"]}
+    table, places = reader.read_roles(path, Format(roles=columns), names, ["sentence"])
+    return [cells[places["sentence"]] for _, cells in table.rows]
+
+
+@pytest.mark.parametrize("heading", ["Sources", "Text", "Sentences"])
+@pytest.mark.parametrize(
+    "above", [["A cat slept."], ["A cat slept.", "A dog ran."], ["a cat slept"], ["A cat", "A dog"]]
+)
+def test_a_heading_among_sentences_is_no_header(tmp_path, above, heading):
+    lines = [*above, heading, "The girl smiled."]
+    assert sentences(tmp_path, "\n".join(lines)) == lines
+
+
+def test_a_list_of_words_keeps_the_word_that_heads_it(tmp_path):
+    assert sentences(tmp_path, "text\nA\ntext\nends") == ["A", "text", "ends"]
+
+
+def test_what_is_left_out_is_said_once(tmp_path, capsys):
+    for _ in range(2):
+        assert sentences(tmp_path, "List A\n\nn\ttext\n1\tA b.\nn\ttext\n2\tC d.") == ["A b.", "C d."]
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "2 row(s); tab-separated; with a header; columns sentence=text" in line and line.endswith("line(s) 1, 5")
+
+
+@pytest.mark.parametrize(
+    "name,text",
+    [
+        ("a.csv", "item,cond,stimulus,list\n1,short,A fox ran.,A\n2,long,It fell.,B"),
+        ("a.txt", "item;Time (ms);my stimulus\n1;310;A fox ran.\n2;295;It fell."),
+        ("A.CSV", "1,short,A fox ran.\n2,long,It fell."),
+        ("a.tsv", "ab01\t1\t\tA fox ran.\nab01\t0\t*\tIt fell."),
+        ("a.tsv", "1\ttarget\tA fox ran.\n2\tfiller\tIt fell."),
+        ("a.tsv", "text\tplace\tregion\n3\t1\tA fox ran.\n3\t2\tIt fell."),
+        ("a.json", '[{"n": 1, "item": [{"said": "A fox ran."}]}, {"n": 2, "item": [{"said": "It fell."}]}]'),
+        ("a.jsonl", '{"text": ["A fox ran.", "x"]}\n{"text": ["It fell.", "y"]}'),
+    ],
+)
+def test_a_refusal_gives_columns_that_can_be_copied(tmp_path, name, text):
+    with pytest.raises(UserError, match="--columns") as refusal:
+        sentences(tmp_path, text, name=name)
+    (columns,) = shlex.split(str(refusal.value).rpartition("--columns")[2])
+    assert sentences(tmp_path, text, columns, name) == ["A fox ran.", "It fell."]
+
+
+@pytest.mark.parametrize("columns", ["sentence=2", "Sentence = my_words", "sentence=My Words", "skip,sentence"])
+def test_ways_to_name_a_column(tmp_path, columns):
+    assert sentences(tmp_path, "no\tMy Words\n1\tA fox ran.", columns) == ["A fox ran."]
+
+
+@pytest.mark.parametrize(
+    "columns,message",
+    [
+        ("sentence=0", "no column '0'"),
+        ("sentence=3", "no column '3'.* n='1', text='A fox ran.'"),
+        ("sentence=txet", "no column 'txet'"),
+        ("sentence", "it has 2 columns"),
+        ("sentense=2", "expected ROLE=COLUMN"),
+        ("sentence=1,sentence=2", "at most once"),
+        ("sentence=2,skip", "expected ROLE=COLUMN"),
+        ("prediction=2", "no use for prediction"),
+    ],
+)
+def test_wrong_columns_are_refused_though_the_file_needs_none(tmp_path, columns, message):
+    with pytest.raises(UserError, match=message):
+        sentences(tmp_path, "n\ttext\n1\tA fox ran.", columns)
