@@ -400,7 +400,7 @@ def flat(item: Any, wanted: Collection[str] = (), path: str = "") -> dict[str, s
             return {path: _Several(item)}
     if not isinstance(item, dict):
         return {path: "" if item is None else _clean(str(item)).encode(errors="replace").decode().strip()}
-    fields = {}
+    fields: dict[str, str] = {}
     for key, value in item.items():
         fields |= flat(value, wanted, f"{path}.{key}" if path else key)
     return fields
