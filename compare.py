@@ -67,7 +67,7 @@ def by_row(verdicts: list[Verdict]) -> dict[Key, Verdict]:
     return found
 
 
-def _metric(path: Path, verdicts: list[Verdict]) -> str | None:
+def metric_of(path: Path, verdicts: list[Verdict]) -> str | None:
     """What a file was scored by: as its run has recorded, or else as far as its verdicts show."""
     recorded = path.with_name(path.stem.replace("predictions-", "scores-", 1) + ".json")
     if path.name.startswith("predictions-") and recorded.exists():
@@ -82,7 +82,7 @@ def _metric(path: Path, verdicts: list[Verdict]) -> str | None:
 
 def _refuse_unlike(files: dict[Path, dict[Key, Verdict]], keys: list[Key]) -> None:
     """A difference in the gold or in the metric would pass for one between the systems."""
-    metrics = {_metric(path, list(rows.values())): path for path, rows in files.items()}
+    metrics = {metric_of(path, list(rows.values())): path for path, rows in files.items()}
     if len(known := [f"{path} has --metric {metric}" for metric, path in metrics.items() if metric]) > 1:
         raise UserError(f"the metric differs: {' and '.join(known)}; score both in one way")
     (first, reference), *others = files.items()

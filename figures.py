@@ -1,6 +1,7 @@
 """The report's figures, each as a name and an SVG. The only file that needs matplotlib."""
 
 import io
+import math
 from collections.abc import Iterable, Sequence
 from statistics import mean
 from typing import Any
@@ -10,26 +11,34 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 import accuracy as tabled
+import findings
 import paper
 import summary
 from cli import printable
+from findings import bits
 from run_folder import Record
 
 STYLE: dict[Any, Any] = {"text.parse_math": False, "svg.hashsalt": "nanocogs", "svg.fonttype": "none"}
 STYLE |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 styled = matplotlib.style.context(["default", STYLE])  # whatever the user's matplotlibrc says
 TITLES = {"cp": "CP recursion", "pp": "PP recursion"}
+_DEPTHS = range(1, 13)
+_Drawn = list[tuple[str, bytes]]
 
 
 def svg(figure: Figure, legend: bool = True) -> bytes:
     if legend:
         lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
         named = {printable(str(label)): line for label, line in lines.items() if not str(label).startswith("_child")}
-        columns, size = (2, 8) if max(map(len, named), default=0) > 45 else (3, 10)
-        figure.legend(named.values(), named.keys(), loc="outside lower center", ncols=columns, fontsize=size)
+        figure.legend(named.values(), named.keys(), loc="outside lower center", ncols=2, fontsize=8)
     out = io.BytesIO()
     figure.savefig(out, format="svg", metadata={"Date": None})
     return out.getvalue()
+
+
+def _figure(height: float, lines: int) -> Figure:
+    """With room for a legend of so many lines."""
+    return Figure(figsize=(10, height + lines / 12), layout="constrained")
 
 
 def line(axes: Any, points: dict[int, list[float]], label: str, **style: Any) -> None:
@@ -40,131 +49,158 @@ def line(axes: Any, points: dict[int, list[float]], label: str, **style: Any) ->
     axes.fill_between(list(points), low, high, color=drawn.get_color(), alpha=0.15, linewidth=0)
 
 
+def styles(systems: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A system keeps its colour in each way of decoding. Past ten colours, the marker changes."""
+    found, numbers = {}, dict[str, int]()
+    for name in systems:
+        how = tabled.way_of(name)
+        number = numbers.setdefault(name.removesuffix(how), len(numbers))
+        dashes = {"": "-", tabled.FREE: "--", tabled.FRESH: "--", tabled.UNSHARED: ":"}.get(how, "-.")
+        found[name] = {"color": f"C{number % 10}", "marker": "os^Dv<>Ph*"[number // 10 % 10], "ms": 4, "ls": dashes}
+    return found
+
+
+@styled
+def overview(panels: list[findings.Panel]) -> _Drawn:
+    """A row of bar charts for each of the paper's experiments."""
+    units = list(dict.fromkeys(panel.unit for panel in panels))
+    figure = Figure(figsize=(6.5, 0.4 + 2.5 * len(units)), layout="constrained")
+    strips = figure.add_gridspec(len(units), hspace=0.08)
+    for number, unit in enumerate(units):
+        row = [panel for panel in panels if panel.unit == unit]
+        grid = strips[number].subgridspec(1, len(row), width_ratios=[len(panel.rows) + 1 for panel in row])
+        for panel, axes in zip(row, grid.subplots(sharey=True, squeeze=False)[0], strict=True):
+            for i, colour in enumerate(("0.6", "C0", "C1")):
+                heights = [figures[i] for figures in panel.rows.values()]
+                bars = axes.bar([x + 0.28 * (i - 1) for x in range(len(heights))], heights, 0.28, color=colour)
+                axes.bar_label(bars, ["0" * (height == 0) for height in heights], color=colour, fontsize=8)
+            axes.set_xticks(range(len(panel.rows)), [x.replace(" depth", "").replace(" ", "\n") for x in panel.rows])
+            axes.tick_params(labelsize=8)
+            axes.set(title=panel.title, ylabel=unit if panel is row[0] else "")
+    figure.legend(axes.containers, findings.SOURCES, loc="outside upper center", ncols=3)
+    return [("the-paper-and-ours", svg(figure, legend=False))]
+
+
 def by_depth(ylabel: str, lines: int) -> tuple[Figure, dict[str, Any]]:
-    figure = Figure(figsize=(10, 3.8 + lines / 12), layout="constrained")
+    figure = _figure(3.8, lines)
     panels = dict(zip(TITLES, figure.subplots(1, 2, sharey=True), strict=True))
     for structure, axes in panels.items():
-        axes.set(title=TITLES[structure], xlabel="depth (shaded: as deep as training goes)")
-        axes.axvspan(0.7, 2.5, color="0.93", zorder=0)
+        axes.set(title=TITLES[structure], xlabel="depth")
         axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
     panels["cp"].set_ylabel(ylabel)
     return figure, panels
 
 
 @styled
-def surprisal(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+def surprisal(records: Sequence[Record]) -> _Drawn:
     groups = summary.group(records, "mlm")
-    figure, panels = by_depth("surprisal at the last `that` or preposition, bits", len(groups) + 2)
+    figure, panels = by_depth("surprisal at the last “that” or preposition, bits", len(groups) + 2)
     for structure, axes in panels.items():
-        for i, (name, runs) in enumerate(groups.items()):
-            shown = {structure: (name, "-")}
+        for depth in summary.trained_depths(records):
+            axes.axvspan(depth - 0.5, depth + 0.5, color="0.93", linewidth=0, zorder=0)
+            axes.set_xlabel("depth (shaded: the training set has it)")
+        for (name, runs), style in zip(groups.items(), styles(groups).values(), strict=True):
+            line(axes, {depth: bits(runs, structure, depth) for depth in _DEPTHS}, name, **style)
             if (runs[0]["flags"]["arch"], runs[0]["flags"]["recipe"]) == ("bert", "converged"):
-                shown[f"{structure}_moved"] = f"{name}: depth 1, moved to that position", "--"
-            for key, (label, style) in shown.items():
-                points = {
-                    d: [cell["word"][0] for cell in summary.cells(runs, "generated", key, d)] for d in range(1, 13)
-                }
-                line(axes, points, label, color=f"C{i}", linestyle=style)
+                moved = {depth: bits(runs, f"{structure}_moved", depth) for depth in _DEPTHS}
+                line(axes, moved, f"{name}: depth 1, moved to that position", **style | {"ls": "--"})
         if records[0]["data"]["benchmark"] == paper.SURPRISAL_DATA:
             points = {depth: [value] for (key, depth), value in paper.SURPRISAL.items() if key == structure}
-            line(axes, points, "as published (unit not stated)", color="k", linestyle=":", marker="x")
+            line(axes, points, "the paper (unit not stated)", color="k", linestyle=":", marker="x")
     way = "" if records[0]["flags"]["arch"] == "bert" else "-left-to-right"
     return [(f"surprisal-by-depth-{summary.data_name(records[0])}{way}", svg(figure))]
 
 
 @styled
-def surprisal_controls(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+def surprisal_controls(records: Sequence[Record]) -> _Drawn:
     """Animacy, depth at equal length, and one sentence word by word, for the runs that measured them."""
     measured = [run for run in records if "pp_at_15" in run["surprisal"]["generated"]["cells"]]
     if not (groups := summary.group(measured, "mlm")):
         return []
-    figure = Figure(figsize=(10, 10 + len(groups) / 12), layout="constrained")
+    figure = _figure(10, len(groups))
     panels = figure.subplot_mosaic([["animate", "thing"], ["cp", "pp"], ["words", "words"]])
+    panels["thing"].sharey(panels["animate"])
     words = [word for word, _ in measured[0]["surprisal"]["profile"]]
     for (name, runs), style in zip(groups.items(), styles(groups).values(), strict=True):
-
-        def bits(structure: str, depth: int = 1, runs: list[Record] = runs) -> list[float]:
-            return [cell["word"][0] for cell in summary.cells(runs, "generated", structure, depth)]
-
         for kind in "animate", "thing":
-            line(panels[kind], dict(enumerate(bits(f"{place}_{kind}") for place in summary.PLACES)), name, **style)
+            line(panels[kind], dict(enumerate(bits(runs, f"{at}_{kind}") for at in summary.PLACES)), name, **style)
         for structure in (key for key in runs[0]["surprisal"]["generated"]["cells"] if "_at_" in key):
-            line(panels[structure[:2]], {depth: bits(structure, depth) for depth in range(1, 13)}, name, **style)
+            line(panels[structure[:2]], {depth: bits(runs, structure, depth) for depth in _DEPTHS}, name, **style)
         profiles = [found for found in (run["surprisal"]["profile"] for run in runs) if [w for w, _ in found] == words]
         line(panels["words"], {i: [found[i][1] for found in profiles] for i in range(len(words))}, name, **style)
     for kind, title in ("animate", "A PP on an animate noun"), ("thing", "A PP on a thing"):
         panels[kind].set_xticks(range(4), ["object", "subject", "embedded\nsubject", "intransitive\nsubject"])
         panels[kind].set(title=title, ylabel="bits at the preposition")
-    panels["thing"].sharey(panels["animate"])
-    panels["thing"].autoscale()
     for structure, title in TITLES.items():
-        panels[structure].set(title=title, xlabel="depth (joined points have one length)", ylabel="bits at the site")
-        panels[structure].xaxis.set_major_locator(MaxNLocator(12, integer=True))
+        panels[structure].set(title=title, xlabel="depth (joined points have one length)", ylabel="bits at the mask")
     panels["words"].set_xticks(range(len(words)), map(printable, words))
     panels["words"].set(title="Word by word (a BERT sees the words on both sides)", ylabel="bits")
     return [(f"surprisal-controls-{summary.data_name(records[0])}", svg(figure))]
 
 
-def styles(systems: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A system keeps its colour in each way of decoding. Past ten colours, the marker changes."""
-    bases = {name: name.removesuffix(tabled.way_of(name)) for name in systems}
-    numbers = {base: i for i, base in enumerate(dict.fromkeys(bases.values()))}
-    return {
-        name: {"color": f"C{numbers[base] % 10}", "marker": "os^Dv<>Ph*"[numbers[base] // 10 % 10], "markersize": 4}
-        | ({} if name == base else {"linestyle": ":" if tabled.UNSHARED in name else "--", "markerfacecolor": "white"})
-        for name, base in bases.items()
-    }
+def _heat_map(rows: dict[str, dict[str, list[float]]], xlabel: str) -> bytes:
+    """For each system and column, the mean over seeds."""
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    longest = max(map(len, columns))
+    figure = _figure(1.2 + 0.2 * len(rows) + min(longest, 60) / 17, 0)
+    axes = figure.subplots()
+    means = [[mean(row.get(column) or [math.nan]) for column in columns] for row in rows.values()]
+    mesh = axes.pcolormesh(means, cmap="viridis", vmin=0, vmax=100, edgecolors="white", linewidth=0.5)
+    axes.set_xticks([x + 0.5 for x in range(len(columns))], map(printable, columns), rotation=90, fontsize=8)
+    axes.set_yticks([y + 0.5 for y in range(len(rows))], map(printable, rows), fontsize=8)
+    axes.set(xlabel=xlabel, ylim=(len(rows), 0))
+    figure.colorbar(mesh, label="% correct", aspect=3 * len(rows) + 5, pad=0.02)
+    return svg(figure, legend=False)
 
 
 @styled
-def accuracy(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+def accuracy(records: Sequence[Record]) -> _Drawn:
+    """On gen, by depth of recursion and by category."""
     systems = {name: system.gen for name, system in tabled.systems(records).items() if system.gen}
     if not systems:
         return []
-    suffix = "" if (data := summary.data_name(records[0])) == paper.DATA else f"-{data}"
-    systems = {name.replace(f", {data}", "", 1): results for name, results in systems.items()}
-    style, (figure, panels) = styles(systems), by_depth(f"% correct on {printable(data)} gen", len(systems))
-    for structure, axes in panels.items():
-        axes.set_xlabel("depth")
-        axes.patches[0].set_visible(data != "slog")  # its training set goes deeper
-        axes.set_ylim(-3, 103)
-        for name, results in systems.items():
-            found = [result["depths"][structure] for result in results]
-            line(axes, {int(d): [by[d]["percent"] for by in found if d in by] for d in found[0]}, name, **style[name])
-    names = list({name: None for results in systems.values() for name in results[0]["categories"]})
-    grid = Figure(figsize=(10, 1 + 0.3 * len(names) + len(systems) / 12), layout="constrained")
-    axes = grid.subplots()
-    for i, (system, results) in enumerate(systems.items()):
-        rows = {y: values for y, name in enumerate(names) if (values := tabled.percents(results, name))}
-        heights = [y + 0.6 * ((i + 0.5) / len(systems) - 0.5) for y in rows]
-        (dots,) = axes.plot(list(map(mean, rows.values())), heights, label=system, **style[system])
-        dots.set_linestyle("")
-    axes.set_yticks(range(len(names)), map(printable, names))
-    axes.set(xlabel=f"% correct on {printable(data)} gen", xlim=(-2, 102), ylim=(len(names) - 0.5, -0.5))
-    axes.grid(color="0.93")
-    deep = any(
-        result["depths"][structure] for results in systems.values() for result in results for structure in TITLES
-    )
+    data, trained = summary.data_name(records[0]), summary.trained_depths(records)
+    every = [result["depths"] for results in systems.values() for result in results]
+    places = sorted({(structure, int(depth)) for by in every for structure in TITLES for depth in by[structure]})
+    depths, categories = {name: dict[str, list[float]]() for name in systems}, {}
+    for name, results in systems.items():
+        categories[name] = {category: tabled.percents(results, category) for category in results[0]["categories"]}
+        for structure, depth in places:
+            tallies = filter(None, (result["depths"][structure].get(str(depth)) for result in results))
+            depths[name][f"{structure.upper()} {depth}{'*' * (depth in trained)}"] = [t["percent"] for t in tallies]
+    maps = {"depth": (depths, "depth of recursion" + " (*: the training set has it)" * bool(trained))}
+    maps["category"] = categories, "category of gen"
+    suffix = "" if data == paper.DATA else f"-{data}"
     return [
-        *([(f"accuracy-by-depth{suffix}", svg(figure))] if deep else []),
-        (f"accuracy-by-category{suffix}", svg(grid)),
+        (f"accuracy-by-{key}{suffix}", _heat_map(rows, xlabel))
+        for key, (rows, xlabel) in maps.items()
+        if any(len(row) > 1 for row in rows.values())
     ]
 
 
+def _used_number_ratios(run: Record) -> dict[int, list[float]]:
+    """By the examples seen."""
+    results = [result for result in run["scores"].values() if result.get("used_number_ratio") is not None]
+    seen = (tabled.examples_at(run, summary.step_of(result) or run["best_step"]) for result in results)
+    return dict(sorted((examples, [r["used_number_ratio"]]) for examples, r in zip(seen, results, strict=True)))
+
+
 @styled
-def over_training(records: Sequence[Record]) -> list[tuple[str, bytes]]:
-    """Accuracy on test against the examples seen, for runs whose snapshots were scored."""
-    groups = summary.group(records, "parser")
-    lines = {
-        name + how: points for name, runs in groups.items() for how, points in tabled.over_training(runs[0]).items()
-    }
-    if not lines:
+def over_training(records: Sequence[Record]) -> _Drawn:
+    """Accuracy on test against the examples seen, for the first seed of each system whose snapshots were scored."""
+    firsts = {name: runs[0] for name, runs in summary.group(records, "parser").items()}
+    lines = {name + how: points for name, run in firsts.items() for how, points in tabled.over_training(run).items()}
+    ratios = {name: points for name, run in firsts.items() if len(points := _used_number_ratios(run)) > 1}
+    if not lines and not ratios:
         return []
-    figure = Figure(figsize=(10, 4 + len(lines) / 12), layout="constrained")
-    axes, style = figure.subplots(), styles(lines)
-    for name, points in lines.items():
-        line(axes, {examples: [value] for examples, value in points.items()}, name, **style[name])
-    if any(map(tabled.is_the_papers, records)):
+    figure, style = _figure(4, len(lines)), styles([*lines, *ratios])
+    axes, *beside = figure.subplots(1, 2 if ratios else 1, sharex=True, squeeze=False)[0]
+    for name, scores in lines.items():
+        line(axes, {examples: [value] for examples, value in scores.items()}, name, **style[name])
+    for name, points in ratios.items():
+        line(beside[0], points, name, **style[name])
+        beside[0].set(xlabel="examples seen", ylabel="for a new thing: P(a used number) / P(an unused one)")
+    if any(map(summary.is_the_papers, records)):
         for name, value, marker in zip(paper.SYSTEMS[2:], paper.ACCURACY["test"][2:], "x+", strict=True):
             axes.plot([paper.EXAMPLES], [value], f"k{marker}", markersize=9, label=f"{name}, as published")
     axes.set(xscale="log", xlabel="examples seen", ylabel="% correct on test", ylim=(-3, 103))
@@ -173,11 +209,11 @@ def over_training(records: Sequence[Record]) -> list[tuple[str, bytes]]:
 
 
 @styled
-def curves(records: Sequence[Record]) -> list[tuple[str, bytes]]:
+def curves(records: Sequence[Record]) -> _Drawn:
     made = []
     for kind in "parser", "mlm":
         if groups := summary.group([record for record in records if record["curve"]], kind):
-            figure = Figure(figsize=(10, 3.8 + len(groups) / 12), layout="constrained")
+            figure = _figure(3.8, len(groups))
             for axes, key in zip(figure.subplots(1, 2, sharey=True), ("loss", "dev_loss"), strict=True):
                 for name, style in styles(groups).items():
                     for curve in (run["curve"] for run in groups[name]):

@@ -1,79 +1,130 @@
-"""What the report opens with: what it is about, and sentences made from the records."""
+"""What the report says first: the paper's figures beside ours, and short answers made from the records."""
 
 import math
 from collections.abc import Sequence
 from statistics import mean
+from typing import NamedTuple
 
 import accuracy
-import benchmarks
 import paper
 import summary
 from run_folder import Record
-from tables import percent
+from tables import Table, percent
 
 INTRODUCTION = (
-    "This report tests compositional generalization: whether a model that has learnt to turn simple sentences into "
-    "logical forms (LFs) can do so for new combinations of their parts. It follows Jabbar and Kapur's “A case for "
-    "pre-training in Compositional Generalization tasks”, called the paper below. Each data set has a test split that "
-    "is like its training set, and most have a gen split that is unlike it on purpose. COGS and ReCOGS hold out three "
-    "structures: a prepositional phrase (PP) on a subject, as in “the cat on a mat slept”; clauses (CPs) nested more "
-    "than two deep; and PPs nested more than two deep. Their other categories put a known word in a new role. SLOG "
-    "adds relative clauses (RCs) and questions (Q). Surprisal is how unexpected a model finds a word, in bits."
+    "Can a model handle new combinations of familiar parts? Here a parser learns to turn a sentence into its logical "
+    "form (LF), a formula for its meaning. It is scored on unseen rows: “test” is like the training set, and “gen” is "
+    "unlike it on purpose."
 )
-FIRST = (
-    "Experiment 1 measures how surprised a small language model is by structures that it never saw. The paper finds "
-    "a prepositional phrase (PP) more surprising on a subject than on an object, and surprisal rising with the depth "
-    "of nested clauses (CPs) and PPs."
+THE_PAPER = (
+    "Jabbar and Kapur's “A case for pre-training in Compositional Generalization tasks” studies structures that "
+    "training lacks: a prepositional phrase (PP) on the subject, as in “the cat on a mat slept”, and deeply nested "
+    "clauses (CPs) or PPs. It measures a small BERT's surprisal, which is how unexpected it finds a word, and then "
+    "T5's accuracy as a parser."
 )
-SECOND = (
-    "Experiment 2 trains a parser to turn sentences into logical forms. It is scored on test, which is like its "
-    "training set, and on gen, which combines the same parts in new ways."
-)
+FIRST = "The paper's first experiment masks one word of a sentence, and asks how unlikely a small BERT finds it."
+SECOND = "The paper's second experiment fine-tunes T5 on ReCOGS, and counts the LFs that mean the same as gold."
+SOURCES = "the paper", "ours", "ours, changed"
+
+
+class Panel(NamedTuple):
+    """One of the paper's tables."""
+
+    title: str
+    unit: str
+    rows: dict[str, list[float]]  # a figure from each of SOURCES, or NaN
+    note: str
+
+
+def _mean(values: Sequence[float]) -> float:
+    return mean(values) if values else math.nan
+
+
+def bits(runs: list[Record], structure: str, depth: int = 1) -> list[float]:
+    """Each seed's mean surprisal on one kind of probe."""
+    return [cell["word"][0] for cell in summary.cells(runs, "generated", structure, depth)]
+
+
+def _tables_1_to_3(records: Sequence[Record]) -> list[Panel]:
+    berts = [r for r in records if r["flags"]["arch"] == "bert" and r["data"]["benchmark"] == paper.SURPRISAL_DATA]
+    chosen, note = [], "Our surprisal is in bits; the paper states no unit."
+    for source, recipe in zip(SOURCES[1:], ("paper", "converged"), strict=True):
+        groups = summary.group([record for record in berts if record["flags"]["recipe"] == recipe], "mlm").values()
+        runs = min(groups, key=lambda runs: len(paper.departures(runs[0])), default=list[Record]())
+        chosen.append(runs)
+        note += f" “{source.capitalize()}” is {runs[0]['system']}." if runs else ""
+    panels = {title: Panel(title, "surprisal", {}, note) for title in ("Table 1", "Table 2", "Table 3")}
+    for (structure, depth), figure in paper.SURPRISAL.items():
+        title = {"cp": "Table 2", "pp": "Table 3"}.get(structure, "Table 1")
+        label = structure.replace("_pp", " PP") if title == "Table 1" else f"{structure.upper()} depth {depth}"
+        panels[title].rows[label] = [figure, *(_mean(bits(runs, structure, depth)) for runs in chosen)]
+    return list(panels.values()) if any(chosen) else []
+
+
+def _table_4(records: Sequence[Record], size: str) -> list[Panel]:
+    """Of the runs that were decoded greedily, the one that came furthest by the paper's rate and batch size."""
+
+    def merit(name: str) -> tuple[bool, int]:
+        run = systems[name].runs[0]
+        as_stated = not paper.departures(run).keys() & {"lr", "batch_size"}
+        return as_stated, accuracy.examples_at(run, summary.last_scored(run))
+
+    parsers = [record for record in records if record["kind"] == "parser" and record["flags"].get("size") == size]
+    systems = accuracy.systems(list(filter(summary.is_the_papers, parsers)))
+    if not (name := max((name for name in systems if not accuracy.way_of(name)), key=merit, default="")):
+        return []
+    run = systems[name].runs[0]
+    note = f"Our {'unfinished ' * (not run['finished'])}T5-{size} saw {merit(name)[1] / paper.EXAMPLES:.0%} as many "
+    note += f"examples as the paper's ({summary.recipe_of(run)})."
+    ours = systems[name], systems.get(name + accuracy.FRESH, accuracy.System([], [], []))
+    rows = {}
+    for column in "test", *paper.STRUCTURAL:
+        published = paper.ACCURACY[column][paper.SYSTEMS.index(f"paper T5-{size}")]
+        rows[accuracy.HEADINGS.get(column, column)] = [
+            published,
+            *(_mean(accuracy.figures_of(s, column)) for s in ours),
+        ]
+    return [Panel(f"Table 4, T5-{size}", "% correct", rows, note)]
+
+
+def beside_the_paper(records: Sequence[Record]) -> list[Panel]:
+    """For each table of the paper that these labelled records repeat."""
+    return [*_tables_1_to_3(records), *_table_4(records, "small"), *_table_4(records, "base")]
+
+
+def overview(panels: list[Panel]) -> Table:
+    rows = []
+    for panel in panels:
+        for label, (published, *ours) in panel.rows.items():
+            title = f"{panel.title}: {panel.unit}" if label == next(iter(panel.rows)) else ""
+            rows.append([title, label, f"{published:g}", *("" if math.isnan(x) else percent(x) for x in ours)])
+    note = " ".join(dict.fromkeys(panel.note for panel in panels))
+    if any(panel.unit == "% correct" for panel in panels):
+        note += f" For T5, “changed” is the same weights with another decoding rule: {accuracy.WAYS[accuracy.FRESH]}."
+    return Table("The paper's figures beside ours", ["", "", *SOURCES], rows, note, left=2)
 
 
 def surprisal(records: Sequence[Record]) -> list[str]:
-    """For runs on one data set."""
+    """For language models of one data set."""
     found = []
     for name, runs in summary.group(records, "mlm").items():
-        if name.startswith("cue-based,") and any(summary.system_name(run) == "cue-based" for run in records):
-            continue  # the tables have its ablations
-
-        def bits(structure: str, depth: int = 1, runs: list[Record] = runs) -> float:
-            return mean([cell["word"][0] for cell in summary.cells(runs, "generated", structure, depth)] or [math.nan])
-
-        said = f"“{name}” ({summary.about_model(runs[0])})"
-        loss, unigram = mean(run["dev_loss"] for run in runs) / math.log(2), runs[0]["surprisal"]["unigram"]
-        said += f" predicts {summary.data_name(runs[0])} {'better' if loss < unigram else 'no better'} than word counts"
-        said += f" ({loss:.1f} bits against {unigram:.1f})."
-        if not math.isnan(gap := bits("subject_pp") - bits("object_pp")):
-            said += f" A PP costs {gap:.1f} bits more on a subject than on an object, and"
-            said += f" {bits('embedded_subject_pp') - bits('object_pp'):.1f} more at the same position."
-            said += f" From depth 1 to 12, CPs go from {bits('cp'):.1f} to {bits('cp', 12):.1f} bits,"
-            said += f" and PPs from {bits('pp'):.1f} to {bits('pp', 12):.1f}."
-        if not math.isnan(gap := bits("intransitive_thing") - bits("object_thing")):
-            said += f" With a thing for a subject, as in the paper's example, the PP costs {gap:.1f} bits more."
-            shallow, deep = bits("pp_at_15"), bits("pp_at_15", 4)
-            said += f" At equal length, PP depth 1 costs {shallow:.1f} bits and depth 4 costs {deep:.1f}."
+        said = f"“{name}” is {summary.about_model(runs[0])}."
+        places = "object_pp", "subject_pp", "embedded_subject_pp"
+        on_object, on_subject, embedded = (_mean(bits(runs, place)) for place in places)
+        if not math.isnan(embedded):
+            said += f" Moving a PP from an object to a subject changes its surprisal by {on_subject - on_object:+.1f}"
+            said += f" bits, or by {embedded - on_object:+.1f} if it keeps its position."
         found.append(said)
     return found
 
 
 def of_the_paper(records: Sequence[Record]) -> list[str]:
-    """Its recipe on its data."""
-    found, systems = [], accuracy.systems([record for record in records if accuracy.is_the_papers(record)])
-    for name, (runs, _, test) in systems.items():
-        column = f"paper T5-{runs[0]['flags']['size']}"
-        if test and column in paper.SYSTEMS and accuracy.way_of(name) == "":
-            share = mean(run["examples_seen"] for run in runs) / paper.EXAMPLES
-            said = f"By the paper's recipe, after {share:.0%} of its examples, {column.removeprefix('paper ')} gets "
-            said += f"{percent(mean(accuracy.percents(test, 'overall')))}% of test right. The paper reports "
-            said += f"{paper.ACCURACY['test'][paper.SYSTEMS.index(column)]}%."
-            if (fresh := systems.get(name + accuracy.FRESH)) and fresh.test:
-                said += (
-                    f" The same weights get {percent(mean(accuracy.percents(fresh.test, 'overall')))}% when decoding "
-                )
-                said += "treats all unused variable numbers as one choice (“fresh variables”)."
-            found.append(said)
+    """The paper's T5s on its data."""
+    found = []
+    for panel in _table_4(records, "small") + _table_4(records, "base"):
+        published, ours, _ = panel.rows["test"]
+        if not math.isnan(ours):
+            found.append(f"{panel.note} It gets {percent(ours)}% of test right, and the paper's {published}%.")
     return found
 
 
@@ -84,21 +135,14 @@ def best(records: Sequence[Record]) -> list[str]:
     scored = {name: results for name, system in systems.items() if (results := getattr(system, split))}
     if not scored:
         return []
-    name = max(scored, key=lambda name: mean(accuracy.percents(scored[name], "overall")))
-    runs, data = systems[name].runs, summary.data_name(records[0])
-    cost = f", after {summary.spent(runs)} of training" if runs[0]["seconds"] else ""
-    said = f"On {data}, {f'the best of {len(scored)} systems here' if len(scored) > 1 else 'the one system here'} gets "
-    said += f"{percent(mean(accuracy.percents(scored[name], 'overall')))}% of {scored[name][0]['overall']['total']:,} "
-    said += f"{split} rows right{cost}. It is “{name.removesuffix(f', {data}')}”: "
-    said += f"{accuracy.about(runs[0], name)}."
-    others = benchmarks.PUBLISHED.get(records[0]["data"]["benchmark"])
-    if others and (figures := others.percent.get("overall" if split == "gen" else "test")):
-        figure, system = max(zip(map(float, figures), others.systems, strict=True))
-        said += f" The highest figure in {others.source} is {figure:g}% ({system})."
-    return [said]
+    means = {name: mean(accuracy.percents(results, "overall")) for name, results in scored.items()}
+    name = max(means, key=means.__getitem__)
+    who = f"The best here, “{name}”," if len(scored) > 1 else f"“{name}”"
+    said = f"{who} gets {percent(means[name])}% of {scored[name][0]['overall']['total']:,} {split} rows right"
+    return [f"{said} ({accuracy.about(systems[name].runs[0], name)})."]
 
 
 def sentences(models: Sequence[Record], parsers: Sequence[Record]) -> list[str]:
+    """All the answers."""
     first = [said for runs in summary.by_data(models) for said in surprisal(runs)]
-    second = of_the_paper(parsers) + [said for runs in summary.by_data(parsers) for said in best(runs)]
-    return [*([FIRST, *first] if first else []), *([SECOND, *second] if second else [])]
+    return first + of_the_paper(parsers) + [said for runs in summary.by_data(parsers) for said in best(runs)]

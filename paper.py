@@ -25,7 +25,7 @@ STRUCTURAL = ("obj_pp_to_subj_pp", "cp_recursion", "pp_recursion")
 
 # The flags of the paper's recipes, by kind of run. It states epochs, rate and batch size; the rest is our reading.
 BERT = "google/bert_uncased_L-2_H-128_A-2"
-_UNSTATED = {"max_steps": None, "minutes": None, "warmup": 0.0, "dropout": 0.1, "like_lengths": False}
+_UNSTATED: dict[str, Any] = {"max_steps": None, "minutes": None, "warmup": 0.0, "dropout": 0.1, "like_lengths": False}
 _UNSTATED |= {"position_lr": None, "weight_decay": 0.0, "clip": 1.0, "keep": "best"}
 _RECIPES: dict[str, dict[str, Any]] = {
     "mlm": {"epochs": 3, "lr": 5e-5, "batch_size": 128, **_UNSTATED, "patience": 0},

@@ -1,6 +1,6 @@
-"""Turn run folders and result records into one self-contained page, with the tables as Markdown and LaTeX too.
+"""Turn run folders and result records into one self-contained page, with the tables as Markdown, LaTeX and CSV too.
 
-python report.py                         runs/ and results/ -> report/index.html, tables.md, tables.tex
+python report.py                         runs/ and results/ -> report/index.html, tables.md, tables.tex, tables.csv
 python report.py DIR... --out DIR
 python report.py runs --record results   keep each run's small record: no weights, no data rows
 python report.py --compare A B           two runs, two groups of seeds, or two files of verdicts
@@ -10,11 +10,13 @@ python report.py runs theirs.json        also someone's result, from evaluate.py
 import base64
 import html
 import importlib.util
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import accuracy
+import benchmarks
 import compare
 import findings
 import run_folder
@@ -26,36 +28,57 @@ from systems import OUTSIDE
 from tables import Table, latex_file
 
 STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem; color: #1c2126 }
-h2 { margin-top: 3rem; border-bottom: 2px solid } h3 { margin: 2rem 0 .4rem }
-nav a { margin-right: 1.2rem; white-space: nowrap }
-table { border-collapse: collapse; font-size: 14px } tbody:nth-child(even) { background: #f3f5f7 }
-th, td { padding: .2rem .7rem; text-align: left; vertical-align: top } th { border-bottom: 1px solid }
-.n { text-align: right; font-variant-numeric: tabular-nums } td.n { white-space: nowrap }
-td.note { padding: 0 .7rem .4rem 2rem } .wide { overflow-x: auto }
-p:not(.note) { max-width: 52rem } .note { color: #566; font-size: 13px; margin: .3rem 0 }
-img { max-width: 100%; margin-top: 1rem }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 76rem; margin: 1rem auto; padding: 0 1rem; color: #1c2126 }
+h1, p { margin: .4rem 0 } h2 { font-size: 1.1rem; margin: 1.4rem 0 0 } h3 { font-size: 1rem; margin: 1.4rem 0 .3rem }
+p, li { overflow-wrap: anywhere } summary { color: #1558a8; cursor: pointer } .note { color: #566; font-size: 13px }
+table { border-collapse: collapse; font-size: 14px } tr:nth-child(even) { background: #f3f5f7 }
+th, td { padding: .15rem .6rem; text-align: left; vertical-align: top } th { border-bottom: 1px solid }
+.n { text-align: right; font-variant-numeric: tabular-nums } td.n { white-space: nowrap } .wide { overflow-x: auto }
+img { width: 100%; max-width: 60rem; margin-top: 1rem } details img, details td:first-child { min-width: 11rem }
+details img { min-width: 44rem } .both { display: flex; flex-wrap: wrap; gap: 0 2rem }
+.both > div { flex: 1 1 28rem; min-width: 0 } .both td { padding: 0 .6rem } .both h3 { margin-top: .6rem }
+.both td + td { white-space: nowrap }
 """
-PAPERS, CONTROLS = "The paper's tables", "Our controls for surprisal"
+PAPERS, CONTROLS = "The paper's figures beside ours", "Is it the structure that surprises, or its position and length?"
+_FEW = 20  # so many runs' learning curves can be told apart
 Figure = tuple[str, bytes]  # name, SVG
 Part = Table | Figure | str  # or a paragraph
 
 
+# ---------------------------------------------------------------- finding the records
+
+
 def outside(path: Path, result: scoring.Result) -> Record:
-    """Someone's scored predictions, as the record of a run. Only --json says what data they are of."""
-    plain = {"split": "gen", "benchmark": None, "gold": path.name, "checksum": "", "caveat": "", "constrained": False}
+    """Someone's scored predictions, as the record of a run. Files that differ only in a "seed3" are seeds."""
+    plain = {"split": None, "benchmark": None, "gold": path.name, "checksum": "", "caveat": "", "constrained": False}
     result = plain | {"ignore_case": False, "skip": None, "category": None} | result
     run_folder.shaped(result, run_folder.SCORES | {"depths": dict}, path)
+    name = result["benchmark"] or result["gold"].removesuffix(f" {result['split']}")
     result["split"] = result["split"] or "gen"
-    about = {"name": result["benchmark"] or result["gold"], "benchmark": result["benchmark"]}
-    record = {"kind": "parser", "name": path.stem, "finished": str(path), "seed": 0, "curve": [], "seconds": 0}
-    record |= {"flags": {"arch": OUTSIDE, "model": path.stem}, "scores": {result["split"]: result}}
-    return record | {"data": about | {"checksums": {result["split"]: result["checksum"]}}}
+    seed = re.compile(r"[-_. ]?seed[-_]?(\d{1,9})")
+    flags: Record = {"arch": OUTSIDE, "model": seed.sub("", path.stem) or path.resolve().parent.name}
+    flags |= {"folder": seed.sub("", str(path.parent)), "extract": result.get("extract")}
+    record = {"kind": "parser", "name": path.stem, "finished": str(path.resolve()), "curve": [], "seconds": 0}
+    record |= {"seed": int(["0", *seed.findall(str(path))][-1]), "flags": flags, "scores": {"outside": result}}
+    about = {"name": name, "benchmark": result["benchmark"], "checksums": {result["split"]: result["checksum"]}}
+    return record | {"data": about}
+
+
+def _join(theirs: Record, runs: list[Record], rows: set[tuple[str, str]]) -> Record:
+    """Put outside predictions on the data of a run that has their gold: by its check sum, or else by its rows."""
+    (result,) = theirs["scores"].values()
+    for run in sorted(runs, key=lambda run: summary.data_name(run) != summary.data_name(theirs)):
+        for split, checksum in run["data"]["checksums"].items():
+            gold = stored_verdicts(run, accuracy.score(run, split)) if rows else []
+            if checksum == result["checksum"] or (rows and rows <= {verdict.row[:2] for verdict in gold}):
+                result |= {"split": split, "checksum": checksum}
+                return theirs | {"data": run["data"]}
+    return theirs
 
 
 def load(places: Sequence[Path]) -> list[Record]:
-    """Finished runs. A run folder stands in for the record that was made of it, as it may have more."""
-    folders, records = [], []
+    """Runs that are finished or scored. A run folder stands in for the record made of it, as it may have more."""
+    folders, records, others = [], [], []
     for place in places:
         if not place.exists():
             raise UserError(f"{place} does not exist")
@@ -63,34 +86,60 @@ def load(places: Sequence[Path]) -> list[Record]:
             if path.name == "run.json":
                 folders.append(run_folder.summary(path.parent) | {"folder": path.parent})
             elif path.suffix != ".json":
-                records.append(outside(path, scoring.summarize(scoring.read_verdicts(path), "semantic")))
+                verdicts = scoring.read_verdicts(path)
+                metric = scoring.metric_for([v.row for v in verdicts], compare.metric_of(path, verdicts) or "semantic")
+                others.append((outside(path, scoring.summarize(verdicts, metric)), {v.row[:2] for v in verdicts}))
             elif not (path.parent / "run.json").exists():
                 if "curve" in (record := read_json(path)):
                     records.append(run_folder.check(record, path))
                 elif "categories" in record:
-                    records.append(outside(path, record))
+                    others.append((outside(path, record), set()))
                 else:
                     notice(f"{path} is left out: it is not a run's record")
+    runs = folders + records
     unique: dict[tuple[str, str], Record] = {}
-    for record in folders + records:
-        if not record["finished"]:
-            notice(f"{record['name']} is left out: it is unfinished")
+    for record in runs + [_join(theirs, runs, rows) for theirs, rows in others]:
+        if record["finished"] or summary.last_scored(record):
+            unique.setdefault((record["kind"], record["finished"] or _settings(record)), record)
         else:
-            unique.setdefault((record["kind"], record["finished"]), record)
+            notice(f"{record['name']} is left out: it is unfinished, and has no score")
     if not unique:
         raise UserError(f"no finished runs or records in {', '.join(map(str, places)) or 'runs/ or results/'}")
     seen = set()
     for record in unique.values():
-        if (key := repr((record["flags"], record["data"]["checksums"]))) in seen:
+        if (key := (_settings(record), record["seed"], bool(record["finished"]))) in seen:
             notice(f"{record['name']} repeats another run's flags and seed, so the tables count only the first")
         seen.add(key)
     return list(unique.values())
 
 
+def _settings(record: Record) -> str:
+    return repr((sorted(record["flags"].items()), record["data"]["checksums"]))
+
+
+def keep(records: list[Record], folder: Path) -> None:
+    """The record of an unfinished run gives way to a later one of that run."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for record in records:
+        if source := record.pop("folder", None):
+            name = f"{source.resolve().parent.name}-{record['name']}"  # --seeds calls every first run seed0
+            record["name"] = name if re.fullmatch(r"seed\d+", record["name"]) else record["name"]
+            path = folder / f"{record['name']}.json"
+            old = run_folder.check(read_json(path), path) if path.exists() else record
+            if old["finished"] not in (False, record["finished"]) or _settings(old) != _settings(record):
+                raise UserError(f"{path} is the record of another run: remove it, or rename this run's folder")
+            shared = record["data"] | {"name": Path(record["data"]["name"]).name}  # less the path to a data folder
+            write_json(path, record | {"data": shared})
+            notice(f"wrote {path}")
+
+
+# ---------------------------------------------------------------- tables of single rows
+
+
 def stored_verdicts(record: Record, result: scoring.Result | None) -> list[scoring.Verdict]:
     """From a run folder, shortest first. SLOG's gen sentences are not for a page that may be passed on."""
     labels = [label for label in record["scores"] if record["scores"][label] is result]
-    if not result or "folder" not in record or (result["benchmark"], result["split"]) == ("slog", "gen"):
+    if not result or "folder" not in record or result["categories"].keys() & benchmarks.SLOG_FIGURES.keys():
         return []
     if not (path := record["folder"] / f"predictions-{labels[0]}.tsv").exists():
         return []
@@ -109,7 +158,7 @@ def error_table(record: Record) -> list[Table]:
         sides = error.get("lacks", error["gold"]), error.get("adds", error["prediction"])
         rows.append([error["category"], error["sentence"], error["cause"], *map(clipped, sides)])
     header = ["category", "sentence", "cause", "only in gold", "only in the prediction"]
-    return [Table(f"Sample errors: {record['name']}", header, rows, left=5)] if rows else []
+    return [Table(f"Sample errors: {record.get('system', record['name'])}", header, rows, left=5)] if rows else []
 
 
 def both_ways(record: Record) -> list[Table]:
@@ -132,75 +181,91 @@ def rule_table(record: Record) -> list[Table]:
     return [Table(title, ["rule", "seen as gaps", "count"], rows, note, left=2)] if rows else []
 
 
+# ---------------------------------------------------------------- the page
+
+
+def _links(runs: list[Record]) -> list[Table]:
+    """Each language model's surprisal against each parser's verdicts, over the seeds that saw the same rows."""
+    tables = []
+    for model, seeds in summary.group(runs, "mlm").items():
+        for name in dict.fromkeys(name for run in seeds for name in run["link"]):
+            links = [run["link"][name] for run in seeds if name in run["link"]]
+            alike = [link for link in links if all(link[k].keys() == links[0][k].keys() for k in ("category", "depth"))]
+            tables += summary.link_tables(f"{model} against {name}", alike)
+    return tables
+
+
 def sections(records: list[Record], plot: bool) -> dict[str, list[Part]]:
-    """The findings, then the paper's own tables, then our additions."""
-    if plot:
-        import figures
-    parsers, models = ([record for record in records if record["kind"] == kind] for kind in ("parser", "mlm"))
-    models.sort(key=lambda run: (run["flags"]["arch"], run["flags"]["recipe"] != "paper", summary.system_name(run)))
-    parts: dict[str, list[Part]] = defaultdict(list, {"Findings": [*findings.sentences(models, parsers)]})
-    parts["What this is"].append(findings.INTRODUCTION)
-    berts = [record for record in models if record["flags"]["arch"] == "bert"]
-    for runs in summary.by_data(berts):
-        parts[PAPERS] += [table for table in summary.surprisal_tables(runs) if table.title.startswith("Table")]
-        parts[PAPERS] += figures.surprisal(runs) if plot else []
-    papers = [record for record in parsers if accuracy.is_the_papers(record)]
-    parts[PAPERS] += [*accuracy.accuracy_tables(papers), *(table for run in papers for table in both_ways(run))]
-    for runs in summary.by_data(parsers):
-        ours = parts[f"Parsers on {summary.data_name(runs[0])}"]
-        (parts[PAPERS] if any(map(accuracy.is_the_papers, runs)) else ours).extend(
-            figures.over_training(runs) if plot else []
-        )
-        ours += accuracy.accuracy_tables([run for run in runs if not accuracy.is_the_papers(run)])
-        ours += accuracy.exposure_tables(runs)
-        ours += [*(figures.accuracy(runs) if plot else []), *(table for run in runs for table in rule_table(run))]
-    parts["Other evaluations"] += accuracy.other_evaluations(parsers)
+    """The overview, and then each question with what answers it."""
+
+    def draw(figure: str, subject: Sequence[object]) -> list[Figure]:
+        return getattr(importlib.import_module("figures"), figure)(subject) if plot and subject else []
+
+    records = summary.labelled(records)
+    parsers = sorted((record for record in records if record["kind"] == "parser"), key=lambda run: run["system"])
+    models = [record for record in records if record["kind"] == "mlm"]
+    models.sort(key=lambda run: (run["flags"]["arch"], run["flags"]["recipe"] != "paper", run["system"]))
+    parts: dict[str, list[Part]] = defaultdict(list)
+    answer: list[Part]
+    if panels := findings.beside_the_paper(records):
+        parts[PAPERS] += [findings.THE_PAPER, findings.overview(panels), *draw("overview", panels)]
+
     for runs in summary.by_data(models):
-        parts[CONTROLS] += figures.surprisal_controls(runs) if plot else []
-        if masked := [run for run in runs if run["flags"]["arch"] == "bert"]:
-            parts[CONTROLS] += [t for t in summary.surprisal_tables(masked) if not t.title.startswith("Table")]
+        data = summary.data_name(runs[0])
+        if berts := [run for run in runs if run["flags"]["arch"] == "bert"]:
+            tables = summary.surprisal_tables(berts)
+            main = [table for table in tables if table.title.startswith("Table")]
+            answer = [findings.FIRST, *findings.surprisal(berts), *main, *draw("surprisal", berts)]
+            parts[f"Do structures that {data} lacks surprise a BERT?"] = answer
+            parts[CONTROLS] += [table for table in tables if table not in main]
+        parts[CONTROLS] += draw("surprisal_controls", runs)
         if others := [run for run in runs if run["flags"]["arch"] != "bert"]:
-            parts["Left-to-right models"] += summary.surprisal_tables(others)
-            parts["Left-to-right models"] += figures.surprisal(others) if plot else []
-        for model, seeds in summary.group(runs, "mlm").items():
-            for name in {name: None for run in seeds for name in run["link"]}:
-                links = [run["link"][name] for run in seeds if name in run["link"]]
-                alike = [
-                    link for link in links if all(link[k].keys() == links[0][k].keys() for k in ("category", "depth"))
-                ]
-                parts["Surprisal and accuracy"] += summary.link_tables(f"{model} against {name}", alike)
-    parts["Learning curves"] += figures.curves(records) if plot else []
-    parts["Sample errors"] += [table for record in parsers for table in error_table(record)]
+            answer = [*summary.surprisal_tables(others), *draw("surprisal", others), *findings.surprisal(others)]
+            parts[f"Left-to-right models: do structures that {data} lacks surprise them?"] = answer
+        parts["Does a parser fail where a language model is surprised?"] += _links(runs)
+
+    if papers := list(filter(summary.is_the_papers, parsers)):
+        answer = [" ".join([findings.SECOND, *findings.of_the_paper(papers)]), *accuracy.accuracy_tables(papers)]
+        answer += [*draw("over_training", summary.by_data(parsers)[0]), *(t for run in papers for t in both_ways(run))]
+        parts["Does T5 parse as well as the paper reports?"] = answer
+    for runs in summary.by_data(parsers):
+        ours = [run for run in runs if not summary.is_the_papers(run)]
+        answer = [*findings.best(runs), *accuracy.accuracy_tables(ours), *accuracy.exposure_tables(runs)]
+        answer += draw("accuracy", runs) + (draw("over_training", runs) if len(ours) == len(runs) else [])
+        answer += [table for seeds in summary.group(runs, "parser").values() for table in rule_table(seeds[0])]
+        parts[f"How well do parsers do on {summary.data_name(runs[0])}?"] = answer
+    parts["What else was scored?"] += accuracy.other_evaluations(parsers)
+    notable = [r for r in records if len(records) <= _FEW or "folder" in r or r["kind"] == "mlm" or r in papers]
+    parts["How did training go?"] += draw("curves", notable)
+    for seeds in summary.group([run for run in parsers if "folder" in run], "parser").values():
+        parts["What do the errors look like?"] += error_table(seeds[0])
     return {title: found for title, found in parts.items() if found}
 
 
+def _html(part: Part) -> str:
+    if isinstance(part, Table):
+        return f"<div>{part.html()}</div>\n"
+    if isinstance(part, str):
+        return f"<p>{html.escape(printable(part))}</p>\n"
+    name, svg = html.escape(printable(part[0])), base64.b64encode(part[1]).decode()
+    return f'<div class=wide><img alt="{name}" src="data:image/svg+xml;base64,{svg}"></div>\n'
+
+
 def page(parts: dict[str, list[Part]]) -> str:
-    def show(part: Part) -> str:
-        if isinstance(part, Table):
-            return part.html()
-        if isinstance(part, str):
-            return f"<p>{html.escape(printable(part))}</p>\n"
-        return (
-            f'<img alt="{html.escape(part[0])}" src="data:image/svg+xml;base64,{base64.b64encode(part[1]).decode()}">\n'
-        )
-
-    links = "".join(f"<a href=#s{i}>{html.escape(title)}</a> " for i, title in enumerate(parts))
-    body = "".join(f"<h2 id=s{i}>{html.escape(t)}</h2>\n{''.join(map(show, parts[t]))}" for i, t in enumerate(parts))
-    head = '<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">'
-    head += f"<title>nanocogs report</title>\n<style>{STYLE}</style>"
-    return f"{head}\n<h1>nanocogs report</h1>\n<nav>{links}</nav>\n{body}"
-
-
-def keep(records: list[Record], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for record in records:
-        if record.pop("folder", None):
-            path = folder / f"{record['name']}.json"
-            if path.exists() and read_json(path).get("finished") != record["finished"]:
-                raise UserError(f"{path} is the record of another run: remove it, or rename this run's folder")
-            shared = record["data"] | {"name": Path(record["data"]["name"]).name}  # less the path to a data folder
-            write_json(path, record | {"data": shared})
-            notice(f"wrote {path}")
+    """A section shows its opening paragraph. The rest is folded away, except in the first."""
+    text = '<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">'
+    text += f"<title>nanocogs report</title>\n<style>{STYLE}</style>\n<h1>nanocogs report</h1>\n"
+    text += _html(findings.INTRODUCTION)
+    for number, (title, found) in enumerate(parts.items()):
+        opening = "".join(_html(part) for part in found[:1] if isinstance(part, str))
+        rest = "".join(map(_html, found[1:] if opening else found))
+        if title == PAPERS:
+            text += f"{opening}<div class=both>{rest}</div>\n"
+            continue
+        text += f"<h2>{html.escape(printable(title))}</h2>\n{opening}"
+        if rest:
+            text += f"<details{' open' * (number == 0)}><summary>Tables and figures</summary>\n{rest}</details>\n"
+    return text
 
 
 def comparison(names: list[str], evaluation: str | None, folder: Path) -> None:
@@ -234,14 +299,17 @@ def main(argv: Argv = None) -> None:
     parts = sections(records, plot)
     args.out.mkdir(parents=True, exist_ok=True)
     tables = [part for found in parts.values() for part in found if isinstance(part, Table)]
+    tables = [table for table in tables if "Sample errors" not in table.title]  # rows of data stay on the page
+    write_text(args.out / "tables.csv", "\r\n".join(table.csv() for table in tables))
     write_text(args.out / "tables.md", "\n".join(table.markdown() for table in tables))
     write_text(args.out / "tables.tex", latex_file(tables))
     for name, svg in (part for found in parts.values() for part in found if not isinstance(part, Table | str)):
         with atomic(args.out / f"{name}.svg") as scratch:
             scratch.write_bytes(svg)
     write_text(args.out / "index.html", page(parts))
-    print("\n".join(table.text() for table in tables if table.remarks or table.title.startswith("Table 1")), end="")
-    notice(f"wrote {args.out / 'index.html'}, with tables.md and tables.tex beside it")
+    chief = [table for table in tables if table.remarks or table.title.startswith(("Table 1", PAPERS))]
+    print("\n".join(table.text() for table in chief), end="")
+    notice(f"wrote {args.out / 'index.html'}, with tables.md, tables.tex and tables.csv beside it")
 
 
 if __name__ == "__main__":

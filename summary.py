@@ -1,6 +1,5 @@
-"""Records of several runs, pooled where they differ only in their seed; and Experiment 1's tables over them."""
+"""Runs that differ only in their seed are one system. This file groups and names them, for all tables and figures."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,19 +12,15 @@ import paper
 import stats
 from cli import duration
 from run_folder import Record
-from systems import Spec
+from systems import OUTSIDE, Spec
 from tables import Table, percent, spread
 
 Groups = dict[str, list[Record]]
-RECIPES = {
-    "paper": "the paper's 3 epochs from random weights",
-    "converged": "from random weights until it levels off",
-    "pretrained": "the hub's, with no training here",
-    "shifted": "from random weights, with sentences at random positions",
-}
+RECIPES = dict.fromkeys(("paper", "converged"), "from random weights")
+RECIPES |= {"pretrained": "with no training here", "shifted": "from random weights, with sentences at random positions"}
 ARCHS = {
     "cbr": "Timkey and Linzen's cue-based retrieval model, from random weights: it has no positions",
-    "gpt2": "a pretrained GPT-2, with no training here",
+    "gpt2": "a pretrained left-to-right model, with no training here",
 }
 PLACES = {  # of controls.py
     "object": "on an object",
@@ -33,42 +28,133 @@ PLACES = {  # of controls.py
     "embedded": "the same, at the object's position",
     "intransitive": "on the subject of an intransitive",
 }
+_LIMITS = {"max_steps": "up to {} steps", "minutes": "up to {} minutes", "epochs": "{} epochs"}
+_PHRASES = _LIMITS | {"expose_steps": "{} steps of exposure", "per_cell": "{} probes a kind", "keep": "{} weights"}
+_NOUNS = {"lr": "learning rate", "position_lr": "learning rate for positions", "clip": "gradient clipping"}
+_NOUNS |= {"warmup": "warm-up", "like_lengths": "batching by length", "trim_vocab": "trimmed vocabulary"}
 
 
 def data_name(record: Record) -> str:
     return record["data"]["benchmark"] or Path(record["data"]["name"]).name
 
 
-def system_name(record: Record) -> str:
+def in_words(flag: str, value: Any) -> str:
+    """Such as "learning rate 0.001" or "no warm-up"."""
+    noun = _NOUNS.get(flag, flag.replace("_", " "))
+    if not value or value is True:
+        return noun if value else f"no {noun}"
+    text = f"{value:,.10g}" if isinstance(value, int | float) else str(value)
+    return _PHRASES[flag].format(text) if flag in _PHRASES else f"{noun} {text}"
+
+
+def budget(record: Record) -> str:
+    """The tightest kind of limit that its training had."""
+    return next((in_words(flag, record["flags"][flag]) for flag in _LIMITS if record["flags"].get(flag)), "")
+
+
+def recipe_of(record: Record) -> str:
+    if record["flags"]["arch"] == "t5" and is_the_papers(record):
+        changes = ", ".join(in_words(*change) for change in paper.departures(record).items())
+        return f"changes to the paper's recipe: {changes}" if changes else "the paper's recipe"
+    words = [budget(record), *(in_words(flag, record["flags"].get(flag)) for flag in ("lr", "batch_size"))]
+    return "from the recipe for small data sets: " * (record.get("recipe") == "small") + ", ".join(words)
+
+
+def step_of(result: Record) -> int | None:
+    """The step whose weights were scored, or None for a finished run's final ones."""
+    return result.get("step") or (result.get("unfinished") or {}).get("steps")
+
+
+def last_scored(record: Record) -> int | None:
+    """The step at which an unfinished run is reported. None for a finished one."""
+    steps = (step_of(result) or 0 for result in record.get("scores", {}).values())
+    return None if record["finished"] else max(steps, default=0)
+
+
+def is_the_papers(record: Record) -> bool:
+    """One of Table 4's models, on its data, by whatever recipe."""
+    spec = Spec.of(record)
+    as_there = spec.system.papers and spec.init != "random" and not spec.nonce and not spec.expose
+    return as_there and record["data"]["benchmark"] == paper.DATA and "made" not in record["data"]
+
+
+def _model_words(record: Record) -> list[str]:
     flags = record["flags"]
-    if record["kind"] == "mlm" and flags["arch"] == "cbr":
-        attention = {"learnt": "", "none": "no attention"}.get(flags["attention"], f"{flags['attention']} attention")
-        tags = {1: "", 0: "no supertags"}.get(flags["alpha"], f"alpha {flags['alpha']:g}")
-        return ", ".join(filter(None, ["cue-based", attention, tags]))
-    if record["kind"] == "mlm":
-        return Path(flags["model"]).name if flags["arch"] == "gpt2" else flags["recipe"]
-    parts = Spec.of(record).words("random weights", "made-up words")
-    parts += ["with sampled pairs"] if record["data"].get("made", {}).get("sample") else []
-    return ", ".join(parts if data_name(record) == paper.DATA else [*parts, data_name(record)])
+    if flags["arch"] == "cbr":
+        return ["cue-based", {1: "", 0: "no supertags"}.get(flags["alpha"], f"alpha {flags['alpha']:g}")]
+    model = "BERT-tiny" if flags["model"] == paper.BERT else Path(flags["model"]).name
+    if flags["recipe"] == "pretrained":
+        return [model, "pretrained"]
+    if flags["recipe"] != "shifted" and not paper.departures(record):
+        return [model, "the paper's recipe"]
+    return [model, budget(record), in_words("lr", flags["lr"]), "random positions" * (flags["recipe"] == "shifted")]
+
+
+def system_name(record: Record) -> str:
+    """What the record alone says. `labelled` adds what sets it apart from others of that name."""
+    flags = record["flags"]
+    words = (
+        _model_words(record) if record["kind"] == "mlm" else Spec.of(record).words("random weights", "made-up words")
+    )
+    if "attention" not in " ".join(words[1:]):
+        words.append({"none": "no attention", "uniform": "uniform attention"}.get(flags.get("attention"), ""))
+    if record["kind"] == "parser" and flags["arch"] == "t5" and is_the_papers(record):
+        words.append("changed recipe" if paper.departures(record) else "the paper's recipe")
+    if record["data"].get("made", {}).get("sample") and flags["arch"] != OUTSIDE:
+        words.append("with sampled pairs")
+    if flags.get("extract"):
+        words.append("answers extracted")
+    if step := last_scored(record):
+        words.append(f"unfinished at step {step:,}")
+    return ", ".join(filter(None, words))
+
+
+def _settings(record: Record) -> dict[str, str]:
+    """All but the seed, in words, the most telling first."""
+    flags = record["flags"]
+    order = ["lr", "batch_size", *(flag for flag in flags if flag not in _LIMITS and flag != "seed"), *_LIMITS]
+    settings = {"limit on training": budget(record)}
+    settings |= {flag: in_words(flag, flags[flag]) for flag in order if flags.get(flag)}
+    return settings | {
+        f"{split} file": f"{split} file {blob[:7]}" for split, blob in record["data"]["checksums"].items()
+    }
+
+
+def _apart(own: dict[str, str], rivals: list[dict[str, str]]) -> list[str]:
+    """Just enough settings to tell one system from its rivals."""
+    words = []
+    for key in dict.fromkeys(key for settings in rivals for key in settings):
+        alike = [settings for settings in rivals if settings.get(key) == own.get(key)]
+        if len(alike) < len(rivals):
+            words.append(own.get(key) or in_words(key, None))
+        rivals = alike
+    return words
+
+
+def labelled(records: Sequence[Record]) -> list[Record]:
+    """Copies with a "system": a name that the seeds of one system share, and nothing else on their data has."""
+    namesakes = defaultdict(list)
+    for record in records:
+        namesakes[record["kind"], data_name(record), system_name(record)].append(record)
+    found = []
+    for (_, _, name), runs in namesakes.items():
+        settings = list(map(_settings, runs))
+        for run, own in zip(runs, settings, strict=True):
+            found.append(run | {"system": ", ".join([name, *_apart(own, settings)])})
+    return found
 
 
 def group(records: Sequence[Record], kind: str) -> Groups:
-    """By system. If two systems have one name, it is followed by the flags in which they differ."""
-    named: dict[str, dict[str, dict[int, Record]]] = defaultdict(lambda: defaultdict(dict))
+    """Each system's runs, one a seed. Records that are labelled already keep their names."""
+    records = [record for record in records if record["kind"] == kind]
+    if not all("system" in record for record in records):
+        records = labelled(records)
+    several = len(set(map(data_name, records))) > 1
+    seeds: dict[str, dict[int, Record]] = defaultdict(dict)
     for record in records:
-        if record["kind"] == kind:
-            flags = {key: value for key, value in record["flags"].items() if key != "seed" and value is not None}
-            settings = json.dumps([flags, record["data"]["checksums"]], sort_keys=True)
-            named[system_name(record)][settings].setdefault(record["seed"], record)
-    groups: Groups = {}
-    for name, variants in named.items():
-        runs = [[seeds[seed] for seed in sorted(seeds)] for seeds in variants.values()]
-        known = {key: None for seeds in runs for key in seeds[0]["flags"] if key != "seed"}
-        keys = [key for key in known if len({seeds[0]["flags"].get(key) for seeds in runs}) > 1]
-        for seeds in runs:
-            label = ", ".join([name, *(f"{key} {seeds[0]['flags'].get(key)}" for key in keys)])
-            groups[label if label not in groups else f"{label} ({len(groups) + 1})"] = seeds
-    return groups
+        name = f"{record['system']}, {data_name(record)}" if several else record["system"]
+        seeds[name].setdefault(record["seed"], record)
+    return {name: [runs[seed] for seed in sorted(runs)] for name, runs in seeds.items()}
 
 
 def by_data(records: Sequence[Record]) -> list[list[Record]]:
@@ -79,9 +165,25 @@ def by_data(records: Sequence[Record]) -> list[list[Record]]:
     return [sets[name] for name in sorted(sets, key=lambda name: (name != paper.DATA, name != "slog", name))]
 
 
+def trained_depths(records: Sequence[Record]) -> set[int]:
+    """The depths of recursion that all their training sets have. Empty where a record does not tell."""
+    found = []
+    for data in (record["data"] for record in records):
+        name, made = data["benchmark"] or "", data.get("made", {})
+        depths = {1, 2} if "cogs" in name or data["name"] == "builtin" else {"slog": {1, 2, 4}}.get(name, set())
+        if made.get("sample"):
+            depths |= set(range(1, made["sample_depth"] + 1))
+        if made.get("max_depth") is not None:
+            depths &= set(range(made["max_depth"] + 1))
+        found.append(depths)
+    return set.intersection(*found)
+
+
 def about_model(record: Record) -> str:
     flags = record["flags"]
-    return ARCHS.get(flags["arch"]) or f"a BERT, {RECIPES.get(flags['recipe'], 'by a recipe of its own')}"
+    if flags["arch"] == "bert":
+        return f"a BERT, {RECIPES.get(flags['recipe'], 'by a recipe of its own')}"
+    return ARCHS.get(flags["arch"], ARCHS["gpt2"])
 
 
 def spent(runs: list[Record]) -> str:
@@ -111,8 +213,6 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
     published = paper.SURPRISAL if first["data"]["benchmark"] == paper.SURPRISAL_DATA else {}
     note = f"Bits, mean ± 95% interval over probes.{seeds} "
     note += "The paper states no unit." if published else f"{data_name(first)} is not the benchmark of these tables."
-    kinds = {name.split(",")[0]: about_model(runs[0]) for name, runs in groups.items()}
-    note += f" The models: {'; '.join(f'“{name}” is {text}' for name, text in kinds.items())}."
 
     def table(title: str, rows: dict[str, tuple[str, int]], source: str = "generated", key: str = "word") -> Table:
         with_paper, body = key == "word" and any(place in published for place in rows.values()), []
@@ -123,7 +223,7 @@ def surprisal_tables(records: Sequence[Record]) -> list[Table]:
                 beside = [str(published.get(place, ""))] * with_paper + [f"{one['unigram']:.2f}"] * (key == "word")
                 body.append([label, str(one["n"]), *beside, *(interval([c[key] for c in each]) for each in found)])
         return Table(
-            title, ["", "probes", *["published"] * with_paper, *["unigram"] * (key == "word"), *groups], body, note
+            title, ["", "probes", *["the paper"] * with_paper, *["unigram"] * (key == "word"), *groups], body, note
         )
 
     def depths(structure: str, label: str = "depth") -> dict[str, tuple[str, int]]:

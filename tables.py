@@ -1,11 +1,12 @@
-"""One kind of table, written as plain text, Markdown, LaTeX or HTML. In each, a cell's text stays text."""
+"""One kind of table, written as plain text, Markdown, CSV, LaTeX or HTML. In each, a cell's text stays text."""
 
+import csv
 import html
+import io
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from statistics import mean, stdev
 from textwrap import wrap
 
@@ -61,7 +62,7 @@ class Table:
     rows: list[list[str]]
     note: str = ""
     left: int = 1  # so many columns are labels; the rest are figures, and align right
-    remarks: tuple[str, ...] = ()  # what each row is, for all formats but plain text
+    remarks: tuple[str, ...] = ()  # what each row is: a column in Markdown, comments in LaTeX, a list in HTML
 
     def cells(self, escape: Callable[[str], str]) -> list[list[str]]:
         return [
@@ -87,6 +88,13 @@ class Table:
         body = "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
         return f"## {markdown_text(self.title)}\n\n{body}\n{markdown_text(self.note)}".rstrip() + "\n"
 
+    def csv(self) -> str:
+        """A cell that a spreadsheet would run as a formula gets a ' before it."""
+        out = io.StringIO()
+        for row in [self.title], *self.cells(str):
+            csv.writer(out).writerow(re.sub(r"^(?=\s*[=+@-])(?![+-][\d.]+$)", "'", printable(cell)) for cell in row)
+        return out.getvalue()
+
     def latex(self) -> str:
         """It needs no package. Long labels wrap, and what outgrows an article's page goes on in another table."""
         cells = self.cells(printable)
@@ -106,22 +114,25 @@ class Table:
                 start += [rf"\begin{{tabular}}{{{''.join(sides)}}}", r"\hline", header, r"\hline"]
                 end = [r"\hline", r"\end{tabular}", rf"\caption{{{latex_text(caption)}}}", r"\end{table}", ""]
                 parts.append("\n".join([*start, *body, *end]))
-        if explained := [[row[0], remark] for row, remark in zip(self.rows, self.remarks, strict=False)]:
-            parts.append(Table(f"{self.title}: its rows", ["", "what it is"], explained, left=2).latex())
-        return "\n".join(parts)
+        return "".join(f"% {latex_text(remark)}\n" for remark in self._explained()) + "\n".join(parts)
+
+    def _explained(self) -> list[str]:
+        return [f"{row[0]}: {remark}" for row, remark in zip(self.rows, self.remarks, strict=False)]
 
     def html(self) -> str:
-        def line(row: list[str], tag: str) -> str:
-            return "".join(f"<{tag}{' class=n' * (i >= self.left)}>{cell}</{tag}>" for i, cell in enumerate(row))
+        def escape(text: str) -> str:
+            return html.escape(printable(text))
 
-        header, *rows = self.cells(lambda text: html.escape(printable(text)))
-        remarks = [
-            f"<tr><td class=note colspan={len(header)}>{html.escape(printable(r))}</td></tr>" for r in self.remarks
-        ]
-        lines = zip_longest(rows, remarks, fillvalue="")
-        body = "".join(f"<tbody><tr>{line(list(row), 'td')}</tr>{remark}</tbody>\n" for row, remark in lines)
-        table = f"<div class=wide><table>\n<tr>{line(header, 'th')}</tr>\n{body}</table></div>"
-        return f"<h3>{html.escape(self.title)}</h3>\n{table}\n<p class=note>{html.escape(self.note)}</p>\n"
+        lines: list[str] = []
+        for row in self.cells(escape):
+            tag = "td" if lines else "th"
+            lines.append("".join(f"<{tag}{' class=n' * (i >= self.left)}>{c}</{tag}>" for i, c in enumerate(row)))
+        body = "".join(f"<tr>{line}</tr>\n" for line in lines)
+        text = f"<h3>{escape(self.title)}</h3>\n<div class=wide><table>\n{body}</table></div>\n"
+        text += f"<p class=note>{escape(self.note)}</p>\n"
+        if items := "".join(f"<li>{escape(remark)}</li>\n" for remark in self._explained()):
+            text += f"<details class=note><summary>What each row is</summary><ul>\n{items}</ul></details>\n"
+        return text
 
 
 def latex_file(tables: Iterable[Table]) -> str:

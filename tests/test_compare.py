@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import args
+from conftest import ROOT, args
 
 import compare
 import evaluate
@@ -13,6 +13,12 @@ import report
 import scoring
 import stats
 from data import Row
+
+
+@pytest.fixture
+def tagger_run(tmp_path):
+    """A stored run, which spares training one."""
+    return shutil.copytree(ROOT / "tests/format1/tagger", tmp_path / "tagger")
 
 
 def verdicts(path, **right):
@@ -96,10 +102,9 @@ def test_another_metric_is_refused(tmp_path, fails, how, outputs):
 
 
 def test_a_runs_recorded_metric_counts(tagger_run, tmp_path, fails):
-    run = shutil.copytree(tagger_run, tmp_path / "run")
     for metric in "semantic", "f1":
-        evaluate.main(args("--run", run, "--limit", 1, "--metric", metric))
-    files = run / "predictions-gen-limit1.tsv", run / "predictions-gen-limit1-f1.tsv"
+        evaluate.main(args("--run", tagger_run, "--limit", 1, "--metric", metric))
+    files = tagger_run / "predictions-gen-limit1.tsv", tagger_run / "predictions-gen-limit1-f1.tsv"
     assert "--metric semantic and" in fails(report.main, "--compare", *files, "--out", tmp_path)
 
 
@@ -129,4 +134,4 @@ def test_scored_predictions_join_the_report(tagger_run, tmp_path, capsys):
         args(tagger_run, tmp_path / "theirs.json", verdicts(tmp_path / "a.tsv", x=5), "--out", tmp_path / "out")
     )
     text = (tmp_path / "out/tables.md").read_text()
-    assert "| theirs |" in text and "| x | 25.0 |" in text and "Predictions made elsewhere" in text
+    assert "| theirs | 1 |" in text and "| a | 1 | 25.0 |" in text and "Predictions made elsewhere" in text

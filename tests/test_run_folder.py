@@ -109,7 +109,7 @@ def test_no_evaluation_replaces_another():
     assert len(record["scores"]) == 5 and summary.score(record, "gen")["limit"] == 1
     report.main(["tagger"])
     others = Path("report/tables.md").read_text().split("## Other evaluations")[1]
-    assert others.count("| gold.tsv |") == 2 and "Conjunct F1" in others and "max-length 1" in others
+    assert others.count("| gold.tsv |") == 2 and "Conjunct F1" in others and "at most 1 tokens" in others
 
 
 def test_a_file_system_without_locks(monkeypatch):
