@@ -16,6 +16,7 @@ import paper
 import summary
 from cli import printable
 from findings import bits
+from measures import PLACES
 from run_folder import Record
 
 STYLE: dict[Any, Any] = {"text.parse_math": False, "svg.hashsalt": "nanocogs", "svg.fonttype": "none"}
@@ -123,7 +124,7 @@ def surprisal_controls(records: Sequence[Record]) -> _Drawn:
     words = [word for word, _ in measured[0]["surprisal"]["profile"]]
     for (name, runs), style in zip(groups.items(), styles(groups).values(), strict=True):
         for kind in "animate", "thing":
-            line(panels[kind], dict(enumerate(bits(runs, f"{at}_{kind}") for at in summary.PLACES)), name, **style)
+            line(panels[kind], dict(enumerate(bits(runs, f"{at}_{kind}") for at in PLACES)), name, **style)
         for structure in (key for key in runs[0]["surprisal"]["generated"]["cells"] if "_at_" in key):
             line(panels[structure[:2]], {depth: bits(runs, structure, depth) for depth in _DEPTHS}, name, **style)
         profiles = [found for found in (run["surprisal"]["profile"] for run in runs) if [w for w, _ in found] == words]

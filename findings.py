@@ -6,6 +6,7 @@ from statistics import mean
 from typing import NamedTuple
 
 import accuracy
+import measures
 import paper
 import summary
 from run_folder import Record
@@ -42,7 +43,7 @@ def _mean(values: Sequence[float]) -> float:
 
 def bits(runs: list[Record], structure: str, depth: int = 1) -> list[float]:
     """Each seed's mean surprisal on one kind of probe."""
-    return [cell["word"][0] for cell in summary.cells(runs, "generated", structure, depth)]
+    return [cell["word"][0] for cell in measures.cells(runs, "generated", structure, depth)]
 
 
 def _tables_1_to_3(records: Sequence[Record]) -> list[Panel]:

@@ -1,16 +1,17 @@
 """Runs that differ only in their seed are one system. This file groups and names them, for all tables and figures."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import mean, stdev
+from statistics import mean
 from typing import Any
 
 import benchmarks
+import measures
 import paper
 import stats
 from cli import duration
+from measures import PLACES, cells, interval  # noqa: F401 (released here)
 from run_folder import Record
 from systems import OUTSIDE, Spec
 from tables import Table, percent, spread
@@ -21,12 +22,6 @@ RECIPES |= {"pretrained": "with no training here", "shifted": "from random weigh
 ARCHS = {
     "cbr": "Timkey and Linzen's cue-based retrieval model, from random weights: it has no positions",
     "gpt2": "a pretrained left-to-right model, with no training here",
-}
-PLACES = {  # of controls.py
-    "object": "on an object",
-    "subject": "on the subject of a transitive",
-    "embedded": "the same, at the object's position",
-    "intransitive": "on the subject of an intransitive",
 }
 _LIMITS = {"max_steps": "up to {} steps", "minutes": "up to {} minutes", "epochs": "{} epochs"}
 _PHRASES = _LIMITS | {"expose_steps": "{} steps of exposure", "per_cell": "{} probes a kind", "keep": "{} weights"}
@@ -81,7 +76,8 @@ def is_the_papers(record: Record) -> bool:
 def _model_words(record: Record) -> list[str]:
     flags = record["flags"]
     if flags["arch"] == "cbr":
-        return ["cue-based", {1: "", 0: "no supertags"}.get(flags["alpha"], f"alpha {flags['alpha']:g}")]
+        attention = {"learnt": "", "none": "no attention"}.get(flags["attention"], f"{flags['attention']} attention")
+        return ["cue-based", attention, {1: "", 0: "no supertags"}.get(flags["alpha"], f"alpha {flags['alpha']:g}")]
     model = "BERT-tiny" if flags["model"] == paper.BERT else Path(flags["model"]).name
     if flags["recipe"] == "pretrained":
         return [model, "pretrained"]
@@ -96,8 +92,6 @@ def system_name(record: Record) -> str:
     words = (
         _model_words(record) if record["kind"] == "mlm" else Spec.of(record).words("random weights", "made-up words")
     )
-    if "attention" not in " ".join(words[1:]):
-        words.append({"none": "no attention", "uniform": "uniform attention"}.get(flags.get("attention"), ""))
     if record["kind"] == "parser" and flags["arch"] == "t5" and is_the_papers(record):
         words.append("changed recipe" if paper.departures(record) else "the paper's recipe")
     if record["data"].get("made", {}).get("sample") and flags["arch"] != OUTSIDE:
@@ -190,118 +184,21 @@ def spent(runs: list[Record]) -> str:
     return duration(mean(run["seconds"] for run in runs))
 
 
-# ---------------------------------------------------------------- Experiment 1
-
-
-def cells(runs: list[Record], source: str, structure: str, depth: int) -> list[dict[str, Any]]:
-    found = (run["surprisal"][source]["cells"].get(structure, {}).get(str(depth)) for run in runs)
-    return [cell for cell in found if cell]
-
-
-def interval(pairs: Sequence[Sequence[float]]) -> str:
-    """Each seed's (mean, half-width), as one cell."""
-    if not pairs:
-        return ""
-    means, halves = zip(*pairs, strict=True)
-    return f"{mean(means):.2f} ± {mean(halves):.2f}" + (f" (sd {stdev(means):.2f})" if len(means) > 1 else "")
-
-
 def surprisal_tables(records: Sequence[Record]) -> list[Table]:
-    """For runs on one data set."""
-    groups, first = group(records, "mlm"), records[0]
-    seeds = " In brackets, the standard deviation over seeds." * any(len(runs) > 1 for runs in groups.values())
-    published = paper.SURPRISAL if first["data"]["benchmark"] == paper.SURPRISAL_DATA else {}
-    note = f"Bits, mean ± 95% interval over probes.{seeds} "
-    note += "The paper states no unit." if published else f"{data_name(first)} is not the benchmark of these tables."
-
-    def table(title: str, rows: dict[str, tuple[str, int]], source: str = "generated", key: str = "word") -> Table:
-        with_paper, body = key == "word" and any(place in published for place in rows.values()), []
-        for label, place in rows.items():
-            found = [[cell for cell in cells(runs, source, *place) if key in cell] for runs in groups.values()]
-            if any(found):
-                one = next(filter(None, found))[0]
-                beside = [str(published.get(place, ""))] * with_paper + [f"{one['unigram']:.2f}"] * (key == "word")
-                body.append([label, str(one["n"]), *beside, *(interval([c[key] for c in each]) for each in found)])
-        return Table(
-            title, ["", "probes", *["the paper"] * with_paper, *["unigram"] * (key == "word"), *groups], body, note
-        )
-
-    def depths(structure: str, label: str = "depth") -> dict[str, tuple[str, int]]:
-        return {f"{label} {depth}": (structure, depth) for depth in range(1, 13)}
-
-    def row(label: str, cell: Callable[[list[Record]], str]) -> list[str]:
-        return [label, *map(cell, groups.values())]
-
-    def gap(structure: str) -> Callable[[list[Record]], str]:
-        def cell(runs: list[Record]) -> str:
-            pairs = [pair for run in runs if (pair := run["surprisal"]["generated"]["pairs"].get(structure))]
-            if not pairs:
-                return ""
-            return f"{interval([pair['gap'] for pair in pairs])}, p = {max(pair['p'] for pair in pairs):.2g}"
-
-        return cell
-
-    fit = [
-        row("seeds", lambda runs: ", ".join(str(run["seed"]) for run in runs)),
-        row("steps", lambda runs: spread([run["steps"] for run in runs], 0).removesuffix(" ± 0")),
-        row("training", spent),
-        row("held-out loss", lambda runs: spread([run["dev_loss"] / math.log(2) for run in runs], 2)),
-    ]
-    baselines = (
-        "Bits a token of dev. On the first model's, chance gives {uniform:.2f}, and a unigram model {unigram:.2f}."
-    )
-    baselines = baselines.format_map(first["surprisal"])
-    pairs = {"object PP": ("object_pp", 1), "subject PP": ("subject_pp", 1)}
-    all_pairs = pairs | {"subject PP, at the object's position": ("embedded_subject_pp", 1)}
-    gaps = [row("same words", gap("subject_pp")), row("same position", gap("embedded_subject_pp"))]
-    animacy = {
-        f"{text}, {kind}": (f"{place}_{kind}", 1) for kind in ("animate", "thing") for place, text in PLACES.items()
-    }
-    gaps += [row(label, gap(structure)) for label, (structure, _) in animacy.items() if "object_" not in structure]
-    sites = {
-        (name[:2], int(name[6:]))
-        for run in records
-        for name in run["surprisal"]["generated"]["cells"]
-        if "_at_" in name
-    }
-    matched: dict[str, tuple[str, int]] = {}
-    for kind, site in sorted(sites):
-        matched |= depths(f"{kind}_at_{site}", f"mask at word {site}, {kind.upper()} depth")
-    moved = depths("cp_moved", "CP 1 at the place of") | depths("pp_moved", "PP 1 at the place of")
-    prepositions = ", ".join(first["surprisal"]["prepositions"])
-    own = pairs | depths("cp", "CP depth") | depths("pp", "PP depth")
-    tested = f"{note} p is from a sign-flip test{seeds and ', the largest over seeds'}."
-    made = [
-        Table(f"What each model learnt of {data_name(first)}", ["", *groups], fit, baselines),
-        table("Table 1. Surprisal at the preposition", all_pairs),
-        table("Table 2. Surprisal at the last `that`, by CP depth", depths("cp")),
-        table("Table 3. Surprisal at the last preposition, by PP depth", depths("pp")),
-        table(
-            "Surprisal at the preposition, by its noun: the paper's example is a thing, with an intransitive", animacy
-        ),
-        Table("Subject PP less object PP, in pairs", ["", *groups], [row for row in gaps if any(row[1:])], tested),
-        table("Depth apart from length: probes with one length and one position of the mask", matched),
-        table(f"Surprisal that the mask is any of {prepositions}", all_pairs | depths("pp", "PP depth"), key="any"),
-        table("Position alone: a probe of depth 1, moved to where a deeper one has its mask", moved),
-        table("On the data set's own held-out sentences", own, "held_out"),
-    ]
-    return [table for table in made if any(any(row[1:]) for row in table.rows)]
+    """For language models of one data set."""
+    return measures.surprisal_tables(group(records, "mlm"))
 
 
 def link_tables(name: str, links: Sequence[dict[str, Any]]) -> list[Table]:
     """`links` are those of one parser's verdicts with each seed of one language model."""
     made = []
     for level in "category", "depth":
-        rows = [
-            [key, str(unit["n"]), percent(100 * unit["correct"])]
-            + [
-                spread([link[level][key][measure] for link in links], 2) if measure in unit else ""
-                for measure in ("sentence", "site")
-            ]
-            for key, unit in links[0][level].items()
-        ]
+        rows = []
+        for key, unit in links[0][level].items():
+            bits = ([link[level][key][at] for link in links if at in unit] for at in ("sentence", "site"))
+            rows.append([key, str(unit["n"]), percent(100 * unit["correct"]), *(spread(each, 2) for each in bits)])
         header = [level, "rows", "% correct", "bits a word", "bits at the site"]
-        made += [Table(f"Surprisal and accuracy by {level}: {name}", header, rows)] * bool(rows)
+        made += [Table(f"Surprisal and accuracy by {level}: {name}", header, rows)] if rows else []
 
     def rho(found: dict[str, Any]) -> str:
         return "undefined" if found["rho"] is None else "{rho:+.2f} [{low:+.2f}, {high:+.2f}]".format_map(found)
@@ -318,10 +215,8 @@ def link_tables(name: str, links: Sequence[dict[str, Any]]) -> list[Table]:
                 theirs = [float(others.percent[category][i]) for category in shared]
                 found = (stats.spearman([link["category"][c]["sentence"] for c in shared], theirs) for link in links)
                 rows.append([f"by category, as published: {system}, {data}", str(len(shared)), *map(rho, found)])
-    return [
-        *made,
-        Table(f"Rank correlation of surprisal with accuracy: {name}", ["", "n", *["rho"] * len(links)], rows, note),
-    ]
+    header = ["", "n", *["rho"] * len(links)]
+    return [*made, Table(f"Rank correlation of surprisal with accuracy: {name}", header, rows, note)]
 
 
 def __getattr__(name: str) -> Any:
