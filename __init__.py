@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # Our files say `import data`, so that they run as scripts. As parts of this package they each get an `import` of their
 # own, in which `data` means nanocogs.data. So the user's data.py, or Hugging Face's evaluate, never meets ours.
@@ -36,13 +36,18 @@ class _Loader(SourceFileLoader):
 
 
 sys.meta_path.insert(0, _Loader)
-__all__ = ["Dataset", "LanguageModel", "Parser", "Row", "Score", "UserError", "dataset", "load", "score"]  # noqa: F822
+__all__ = ["Dataset", "LanguageModel", "Parser", "Row", "Score", "UserError", "dataset", "load", "score"]
 
+if TYPE_CHECKING:  # what editors and type checkers see; at run time, each name is imported when it is first used
+    from .api import Dataset, LanguageModel, Parser, Score, dataset, load, score  # type: ignore[import-not-found]
+    from .cli import UserError  # type: ignore[import-not-found]
+    from .data import Row  # type: ignore[import-not-found]
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.api"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.api"), name)
 
 
 def __dir__() -> list[str]:

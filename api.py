@@ -1,10 +1,10 @@
 """The Python API, which __init__.py hands out."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import data
 import run_folder
@@ -12,6 +12,9 @@ import scoring
 import systems
 from cli import QUIET, UserError, os_fault
 from data import Row
+
+if TYPE_CHECKING:
+    import torch
 
 
 @contextmanager
@@ -26,12 +29,33 @@ def _as_library() -> Iterator[None]:
 
 
 def _texts(values: Any, what: str) -> list[str]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise UserError(f"expected a list of {what}s, and got {type(values).__name__}")
-    for value in (values := list(values)):
+    texts = _list(values, what)
+    for value in texts:
         if not isinstance(value, str):
             raise UserError(f"a {what} must be a str, and not {type(value).__name__}")
-    return values
+    return texts
+
+
+def _list(values: Any, what: str) -> list[Any]:
+    """Looping over a str gives letters, over a dict or a DataFrame names, and over a set any order."""
+    if (
+        isinstance(values, str | Mapping | set | frozenset)
+        or hasattr(values, "columns")
+        or not isinstance(values, Iterable)
+    ):
+        raise UserError(f"expected a list of {what}s, and got {type(values).__name__}")
+    return list(values)
+
+
+def _row(row: Any) -> Row:
+    if isinstance(row, Mapping):
+        if "sentence" not in row or "lf" not in row:
+            raise UserError(f"a row that is a dict needs the keys sentence and lf, and this one has {list(row)}")
+        row = [row["sentence"], row["lf"], row.get("category", "all")]
+    cells = _texts(row, "cell")
+    if len(cells) != len(Row._fields):
+        raise UserError("each row must be a sentence, a gold output and a category")
+    return Row(*cells)
 
 
 def _path(value: Any) -> str:
@@ -68,7 +92,8 @@ class Parser:
     @_as_library()
     def parse_all(self, sentences: Iterable[str]) -> list[str]:
         """In batches. A sentence that is empty, or has no parse, gives ""."""
-        typed, lfs = list(map(self._system.typed, _texts(sentences, "sentence"))), {"": ""}
+        typed = [self._system.typed(sentence) for sentence in _texts(sentences, "sentence")]
+        lfs = {"": ""}
         for batch in self._system.batches([sentence for sentence in dict.fromkeys(typed) if sentence]):
             lfs |= zip(batch, (output.lf for output in self._system.parse(batch)), strict=True)
         return [lfs[sentence] for sentence in typed]
@@ -104,13 +129,14 @@ class LanguageModel:
 @_as_library()
 def load(
     source: str | Path,
-    device: str | None = None,
+    device: "str | torch.device | None" = None,
     precision: str = "auto",
     constrain: bool = True,
     fresh_variables: bool = False,
 ) -> Any:
     """A `Parser` or a `LanguageModel`, whichever `source` holds. The options are those of evaluate.py."""
     folder = Path(_path(source))
+    device = None if device is None else str(device)
     if precision not in ("auto", "fp32", "bf16"):
         raise UserError(f"precision is auto, fp32 or bf16, and not {precision!r}")
     is_model = (folder / "config.json").exists() or (isinstance(source, str) and not folder.exists())
@@ -124,21 +150,27 @@ class Score:
     """`categories` has a Score for each. Printed, this is the table of evaluate.py, and `result` is its --json."""
 
     def __init__(self, tally: scoring.Result, result: scoring.Result | None = None) -> None:
-        self.correct, self.total, self.percent, self.causes = map(tally.get, ("correct", "total", "percent", "causes"))
-        self.categories = {name: Score(part) for name, part in result["categories"].items()} if result else {}
+        self.correct: int = tally["correct"]
+        self.total: int = tally["total"]
+        self.percent: float = tally["percent"]
+        self.causes: dict[str, int] = tally["causes"]
+        categories = result["categories"] if result else {}
+        self.categories: dict[str, Score] = {name: Score(part) for name, part in categories.items()}
         self.result = result
 
     def __repr__(self) -> str:
         return scoring.tables(self.result)[0].text() if self.result else f"{self.correct}/{self.total}"
 
 
-def score(rows: Iterable[Row], lfs: Iterable[str], metric: str = "semantic", ignore_case: bool = False) -> Score:
+def score(
+    rows: Iterable[Sequence[str] | Mapping[str, str]],
+    lfs: Iterable[str],
+    metric: str = "semantic",
+    ignore_case: bool = False,
+) -> Score:
     """One output for each row, in order. Outputs that are not LFs are scored by string match."""
     lfs = _texts(lfs, "prediction")
-    try:
-        gold = [Row(*_texts(row, "cell")) for row in rows]
-    except TypeError as error:
-        raise UserError("each row must be a sentence, a gold output and a category") from error
+    gold = [_row(row) for row in _list(rows, "row")]
     if len(gold) != len(lfs) or not gold:
         raise UserError(f"there are {len(gold):,} rows and {len(lfs):,} predictions")
     metric = scoring.metric_for(gold, metric)

@@ -1,9 +1,10 @@
 """A model's files, from a folder or from the Hugging Face hub."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from cli import QUIET, UserError
+from cli import QUIET, UserError, os_fault
 
 HUB_FAULTS = {  # by the name of the error that the hub's client raises
     "GatedRepoError": "it is gated: accept its terms on the hub, and set HF_TOKEN",
@@ -31,27 +32,52 @@ def fetch(source: str, *filenames: str) -> Path:
         return Path(found[0])
     if hub.constants.HF_HUB_OFFLINE:
         raise UserError(f"{wanted} of {source} is not in the cache, and HF_HUB_OFFLINE is set")
-    verbosity = hub.logging.get_verbosity()
-    hub.logging.set_verbosity_error()  # its retries would bury our one line
-    try:
-        for filename in filenames:
-            try:
-                with hub.utils.disable_progress_bars() if QUIET.get() else nullcontext():
-                    return Path(hub.hf_hub_download(source, filename, etag_timeout=10))
-            except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
-                cause = hub_fault(error)
-    finally:
-        hub.logging.set_verbosity(verbosity)
+    for filename in filenames:
+        try:
+            with _quiet_client():
+                return Path(hub.hf_hub_download(source, filename, etag_timeout=10))
+        except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
+            cause = hub_fault(error)
+        if cause != HUB_FAULTS["EntryNotFoundError"]:  # another file would only hide this fault
+            break
     raise UserError(f"cannot get {wanted} of {source}: {cause}")
 
 
+@contextmanager
+def _quiet_client() -> Iterator[None]:
+    """The client's retries would bury our one line. Under the Python API it shows no progress either."""
+    from huggingface_hub import logging, utils
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hide_progress = QUIET.get() and not utils.are_progress_bars_disabled()
+    if hide_progress:
+        utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if hide_progress:
+            utils.enable_progress_bars()
+
+
 def hub_fault(error: BaseException) -> str:
+    """Why a download failed, in a user's words."""
     kinds = [kind.__name__ for kind in type(error).__mro__]
-    response = getattr(error.__cause__ if "LocalEntryNotFoundError" in kinds else None, "response", None)
-    if response is None and (known := [cause for name, cause in HUB_FAULTS.items() if name in kinds]):
-        return known[0]
-    response = getattr(error, "response", response)
-    return f"no network ({kinds[0]})" if response is None else f"the hub answered with status {response.status_code}"
+    if "LocalEntryNotFoundError" in kinds and error.__cause__:  # the client wraps most faults of a request in this
+        return hub_fault(error.__cause__)
+    for kind, cause in HUB_FAULTS.items():
+        if kind in kinds:
+            return cause
+    response = getattr(error, "response", None)
+    if response is not None:
+        advice = ": access is refused; check HF_TOKEN and any proxy" if response.status_code in (401, 403) else ""
+        return f"the hub answered with status {response.status_code}{advice}"
+    if "TransportError" in kinds or isinstance(error, ConnectionError | TimeoutError):
+        return f"no network ({kinds[0]})"
+    if isinstance(error, OSError) and error.errno:
+        return f"the cache cannot be written ({os_fault(error)}); HF_HOME names another folder"
+    return f"{kinds[0]}: {error}"
 
 
 def revision(source: str) -> str | None:

@@ -56,11 +56,12 @@ def state():
     seeds = torch.get_rng_state().tolist(), random.getstate()
     return files, seeds, signal.getsignal(signal.SIGINT), torch.get_num_threads(), torch.is_grad_enabled(), os.listdir()
 before, ctypes.CDLL = state(), None
-parser, rows = nanocogs.load(pathlib.Path({str(tagger_run)!r})), nanocogs.dataset("builtin").rows("test")
+parser = nanocogs.load(pathlib.Path({str(tagger_run)!r}), torch.device("cpu"))
+rows = nanocogs.dataset("builtin").rows("test")
 lfs = parser.parse_all(row.sentence for row in rows)
 assert parser.parse(rows[0].sentence) == lfs[0] and parser.parse_all(["", "Zork zorked"])[0] == ""
 assert nanocogs.score(rows, lfs).correct > 0.5 * len(rows)
-assert nanocogs.load({str(mlm_run)!r}).surprisal("Ada saw a fox [MASK] a roof.", "on") > 0
+assert nanocogs.load({str(mlm_run)!r}, torch.device("cpu")).surprisal("Ada saw a fox [MASK] a roof.", "on") > 0
 assert state() == before
 """
     assert python(code) == ""
@@ -81,6 +82,11 @@ def test_each_mistake_raises_the_one_exception(python, tagger_run, mlm_run):
         "dataset('builtin').rows('validation')",
         "score(dataset('builtin').rows('dev'), ['too few'])",
         "score([3], ['x'])",
+        "score([{'input': 'A .', 'output': 'a ( 1 )', 'type': 'x'}], ['a ( 1 )'])",
+        "score([('A .', 'a ( 1 )', 'x')], {'A .': 'a ( 1 )'})",
+        "score([{'A .', 'a ( 1 )', 'x'}], ['a ( 1 )'])",
+        "score(None, ['x'])",
+        f"load({str(tagger_run)!r}, device=0)",
     ]
     tried = "".join(f"try: {mistake}\nexcept UserError: print('raised')\n" for mistake in mistakes)
     assert python(f"from nanocogs import *\n{tried}") == "raised\n" * len(mistakes)
@@ -105,3 +111,20 @@ def test_the_released_names_and_arguments(python):
     code += f"print(json.dumps([parameters(resolve('nanocogs:' + name)) for name in {list(released)}]))"
     for (name, then), now in zip(released.items(), json.loads(python(code)), strict=True):
         assert then is None or accepts(now, then), name
+
+
+def test_rows_may_be_dicts(python):
+    rows = [{"lf": "a ( 1 )", "category": "x", "sentence": "A ."}, {"sentence": "B .", "lf": "b ( 1 )", "id": 7}]
+    code = f"import nanocogs; print(nanocogs.score({rows}, ['a ( 2 )', 'a ( 2 )']).categories)"
+    assert python(code) == "{'all': 0/1, 'x': 1/1}\n"
+
+
+def test_a_type_checker_sees_every_name(python, tmp_path):
+    pytest.importorskip("mypy")
+    names = python("import nanocogs; print(*nanocogs.__all__)").split()
+    code = f"from nanocogs import {', '.join(names)}\nreveal_type(score([], []).percent)\nfrom nanocogs import laod"
+    flags = "--no-site-packages --ignore-missing-imports --follow-imports=silent --cache-dir".split()
+    command = args(sys.executable, "-m", "mypy", *flags, os.devnull, "-c", code)
+    out = subprocess.run(command, cwd=tmp_path / "site", capture_output=True, text=True).stdout
+    assert re.search('Revealed type is "(builtins.)?float"', out) and 'no attribute "laod"' in out
+    assert out.count("error:") == 1
