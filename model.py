@@ -1,4 +1,7 @@
-"""BERT and T5, written by hand. t5_load.py moves weights in and out, and fast.py has our Linear, Dropout and RMSNorm.
+"""The paper's two models: BERT, which fills in masked words, and T5, which writes a sentence's logical form.
+
+Calling a model on a Batch gives its loss. t5_load.py moves weights in and out. Linear, Dropout and RMSNorm compute
+what PyTorch's layers do, and are faster on a CPU.
 
 Shapes: B rows, S source tokens, T target tokens, D model width, H heads, K head width, V vocabulary.
 Token 0 is padding in both models. Config fields keep the names that the hub's config.json gives them.
@@ -6,24 +9,55 @@ Token 0 is padding in both models. Config fields keep the names that the hub's c
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cli import moved
+from fast import CrossEntropy as CrossEntropy  # for scripts that import it from here
 from fast import Dropout, Linear, RMSNorm, fused_is_slow, linear, summed_cross_entropy
 
-PAD, EOS = 0, 1  # EOS is T5's; its decoder starts from PAD
+PAD = 0  # T5's decoder also starts from it
+EOS = 1  # ends each of T5's sources and targets
 HIDDEN = -1e9  # added to an attention score to hide that key
 
 
+class Batch(NamedTuple):
+    source: Tensor  # (B, S)
+    target: Tensor  # (B, T) for a decoder; for an encoder (B, S), one label a token
+    scored: Tensor  # (N,): the places in target.flatten() that count. The head runs on these alone.
+
+    @property
+    def previous(self) -> Tensor:
+        """What a decoder is fed in training: the target, shifted right by one (teacher forcing)."""
+        return F.pad(self.target[:, :-1], (1, 0), value=PAD)
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """Summed cross-entropy, in nats, given the (N, V) logits at the scored places."""
+        return summed_cross_entropy(logits, self.target.flatten()[self.scored])
+
+
+def at(x: Tensor, places: Tensor) -> Tensor:
+    """The vectors at these places of the flattened batch."""
+    return x.flatten(0, 1).index_select(0, places)  # (B, T, D) -> (N, D)
+
+
+def padding_bias(ids: Tensor) -> Tensor:
+    """Added to the attention scores, this hides the padding."""
+    return (ids == PAD)[:, None, None, :] * HIDDEN  # (B, 1, 1, S)
+
+
 class Attention(nn.Module):
+    """Multi-head attention: softmax(scale * queries @ keys.T + bias) @ values. All masking is in the bias."""
+
     def __init__(self, width: int, heads: int, head_width: int, dropout: float, scale: float, bias: bool) -> None:
         super().__init__()
-        self.heads, self.scale = heads, scale
-        self.q, self.k, self.v = (Linear(width, heads * head_width, bias) for _ in range(3))
+        self.heads = heads
+        self.scale = scale
+        self.q = Linear(width, heads * head_width, bias)
+        self.k = Linear(width, heads * head_width, bias)
+        self.v = Linear(width, heads * head_width, bias)
         self.o = Linear(heads * head_width, width, bias)
         self.dropout = Dropout(dropout)
 
@@ -33,43 +67,27 @@ class Attention(nn.Module):
     def keys_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.split(self.k(x)).contiguous(), self.split(self.v(x)).contiguous()
 
-    def to_self(self, x: Tensor, bias: Tensor, cache: Tensor | None = None) -> Tensor:
-        k, v = self.keys_values(x)
-        if cache is not None:  # (2, B, H, tokens so far, K): the last slots are for x
-            cache[0, :, :, -x.shape[1] :], cache[1, :, :, -x.shape[1] :] = k, v
-            k, v = cache[0], cache[1]
-        return self(x, k, v, bias)
-
     def forward(self, x: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-        q = self.split(self.q(x))
-        if x.is_cpu and (self.training or fused_is_slow(q, k)):  # that kernel has no dropout, nor a gradient for bias
-            y = self.dropout(torch.add(bias.to(q.dtype), q @ k.contiguous().mT, alpha=self.scale).softmax(-1)) @ v
-        else:
-            p = self.dropout.p if self.training else 0.0
-            y = F.scaled_dot_product_attention(q, k, v, bias.to(q.dtype).contiguous(), p, scale=self.scale)
-        return self.o(y.transpose(1, 2).flatten(2))
+        """The tokens x, (B, T, D), attend to these keys and values, each (B, H, S, K)."""
+        q = self.split(self.q(x))  # (B, H, T, K)
+        bias = bias.to(q.dtype)
+        if x.is_cpu and (self.training or fused_is_slow(q, k)):
+            scores = torch.add(bias, q @ k.contiguous().mT, alpha=self.scale)  # (B, H, T, S)
+            y = self.dropout(scores.softmax(-1)) @ v  # (B, H, T, K)
+        else:  # the same in one fused kernel, which on a CPU has no dropout, nor a gradient for the bias
+            dropout = self.dropout.p if self.training else 0.0
+            y = F.scaled_dot_product_attention(q, k, v, bias.contiguous(), dropout, scale=self.scale)
+        return self.o(y.transpose(1, 2).flatten(2))  # (B, T, D)
 
-
-class Batch(NamedTuple):
-    source: Tensor  # (B, S)
-    target: Tensor  # (B, T) for a decoder; for an encoder (B, S), one label a token
-    scored: Tensor  # the places in target.flatten() that count: the head runs on these alone
-
-    @property
-    def previous(self) -> Tensor:
-        return F.pad(self.target[:, :-1], (1, 0), value=PAD)  # what a decoder is fed
-
-    def loss(self, logits: Tensor) -> Tensor:
-        """Summed cross-entropy, in nats, given the logits at the scored places."""
-        return summed_cross_entropy(logits, self.target.flatten()[self.scored])
-
-
-def at(x: Tensor, places: Tensor) -> Tensor:
-    return x.flatten(0, 1).index_select(0, places)  # (B, T, D) -> (places, D)
-
-
-def padding_bias(ids: Tensor) -> Tensor:
-    return (ids == PAD)[:, None, None, :] * HIDDEN  # (B, 1, 1, S)
+    def to_self(self, x: Tensor, bias: Tensor, cache: Tensor | None = None) -> Tensor:
+        """Self-attention. A `cache`, (2, B, H, tokens so far, K), holds earlier tokens, and has its last slots free."""
+        k, v = self.keys_values(x)
+        if cache is None:
+            return self(x, k, v, bias)
+        new = x.shape[1]
+        cache[0, :, :, -new:] = k
+        cache[1, :, :, -new:] = v
+        return self(x, cache[0], cache[1], bias)
 
 
 # ---------------------------------------------------------------- BERT
@@ -91,9 +109,12 @@ class BertConfig:
 
 
 class BertBlock(nn.Module):
+    """Attention, then a feed-forward layer. Each is added to its input, and the sum is normalized (post-norm)."""
+
     def __init__(self, c: BertConfig) -> None:
         super().__init__()
-        width, heads = c.hidden_size, c.num_attention_heads
+        width = c.hidden_size
+        heads = c.num_attention_heads
         scale = (width // heads) ** -0.5
         self.attention = Attention(width, heads, width // heads, c.attention_probs_dropout_prob, scale, bias=True)
         self.attention_norm = nn.LayerNorm(width, c.layer_norm_eps)
@@ -104,10 +125,20 @@ class BertBlock(nn.Module):
 
     def forward(self, x: Tensor, bias: Tensor, places: Tensor | None) -> Tensor:
         attended = self.attention.to_self(x, bias)
-        if places is not None:  # from here on, each token is on its own
+        if places is not None:  # the rest treats each token on its own, so the last block can drop all others
             x, attended = at(x, places), at(attended, places)
         x = self.attention_norm(x + self.dropout(attended))
-        return self.feed_forward_norm(x + self.dropout(self.down(F.gelu(self.up(x)))))
+        fed_forward = self.down(F.gelu(self.up(x)))
+        return self.feed_forward_norm(x + self.dropout(fed_forward))
+
+
+def init_as_bert(model: nn.Module) -> None:
+    """Small normal weights, and biases of zero."""
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):
+            nn.init.normal_(module.weight, std=0.02)
+        if isinstance(module, nn.Linear):
+            nn.init.zeros_(module.bias)
 
 
 class Bert(nn.Module):
@@ -125,29 +156,32 @@ class Bert(nn.Module):
         self.transform = nn.Linear(c.hidden_size, c.hidden_size)
         self.transform_norm = nn.LayerNorm(c.hidden_size, c.layer_norm_eps)
         self.head_bias = nn.Parameter(torch.zeros(c.vocab_size))
-        for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                nn.init.normal_(module.weight, std=0.02)
-            if isinstance(module, nn.Linear):
-                nn.init.zeros_(module.bias)
+        init_as_bert(self)
 
     def encode(self, ids: Tensor, shift: Tensor | int = 0, places: Tensor | None = None) -> Tensor:
-        """`shift`, a number or (B, 1), moves every token but [CLS] to the right. `places` asks for those alone."""
+        """From ids, (B, S), to a vector for each token, (B, S, D); or for those at `places` alone, (N, D).
+
+        `shift`, a number or (B, 1), moves every token but [CLS] so many positions to the right.
+        """
         if self.training and self.config.max_shift:
             shift = torch.randint(self.config.max_shift + 1, (len(ids), 1), device=ids.device)
         positions = torch.arange(ids.shape[1], device=ids.device)
-        words = F.embedding(ids, self.embedding.weight, sparse=ids.is_cpu)  # its gradient joins the head's dense one
-        x = words + self.position(positions + shift * (positions > 0)) + self.segment.weight[0]
-        x, bias = self.dropout(self.embedding_norm(x)), padding_bias(ids)
+        positions = positions + shift * (positions > 0)
+        words = F.embedding(ids, self.embedding.weight, sparse=ids.is_cpu)  # a sparse gradient is cheaper on a CPU
+        x = words + self.position(positions) + self.segment.weight[0]  # all our text is BERT's first segment
+        x = self.dropout(self.embedding_norm(x))
+        bias = padding_bias(ids)
         for block in self.blocks:
             x = block(x, bias, places if block is self.blocks[-1] else None)
-        return x  # (B, S, D), or (places, D)
+        return x
 
     def logits(self, x: Tensor) -> Tensor:
-        return F.linear(self.transform_norm(F.gelu(self.transform(x))), self.embedding.weight, self.head_bias)
+        x = self.transform_norm(F.gelu(self.transform(x)))
+        return F.linear(x, self.embedding.weight, self.head_bias)  # (..., D) -> (..., V)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self.logits(self.encode(batch.source, places=batch.scored)))
+        x = self.encode(batch.source, places=batch.scored)  # (N, D), at the masked words
+        return batch.loss(self.logits(x))
 
 
 # ---------------------------------------------------------------- T5
@@ -156,10 +190,10 @@ class Bert(nn.Module):
 @dataclass(frozen=True)
 class T5Config:
     vocab_size: int = 32128
-    d_model: int = 512
-    d_kv: int = 64
-    d_ff: int = 2048
-    num_layers: int = 6
+    d_model: int = 512  # D
+    d_kv: int = 64  # K
+    d_ff: int = 2048  # the width inside a feed-forward layer
+    num_layers: int = 6  # of the encoder
     num_decoder_layers: int = 6
     num_heads: int = 8
     relative_attention_num_buckets: int = 32
@@ -178,19 +212,28 @@ class RelativeBias(nn.Embedding):
     def __init__(self, c: T5Config, causal: bool) -> None:
         super().__init__(c.relative_attention_num_buckets, c.num_heads)
         nn.init.normal_(self.weight, std=c.d_model**-0.5)
-        self.causal, self.max_distance = causal, c.relative_attention_max_distance
+        self.causal = causal
+        self.max_distance = c.relative_attention_max_distance
+
+    def _bucket(self, distance: Tensor, buckets: int) -> Tensor:
+        """Half of the buckets hold one near distance each. Far distances share the rest, on a log scale."""
+        near = buckets // 2
+        how_far = (distance.clamp(min=near) / near).log() / math.log(self.max_distance / near)  # 1 at max_distance
+        far = (near + how_far * (buckets - near)).long().clamp(max=buckets - 1)
+        return torch.where(distance < near, distance, far)
 
     def between(self, start: int, end: int) -> Tensor:
         """The bias of queries start..end over keys 0..end, as (1, H, queries, keys)."""
         positions = torch.arange(end, device=self.weight.device)
-        ahead = positions - positions[start:, None]
-        buckets = self.num_embeddings if self.causal else self.num_embeddings // 2  # for one direction
-        near, distance = buckets // 2, ahead.abs()  # a near distance has its own bucket; far ones share, by logarithm
-        far = near + (distance.clamp(min=near) / near).log() / math.log(self.max_distance / near) * (buckets - near)
-        bucket = torch.where(distance < near, distance, far.long().clamp(max=buckets - 1))
+        offset = positions - positions[start:, None]  # (queries, keys)
+        ahead = offset > 0  # whether the key comes after the query
         if self.causal:
-            return self(bucket).permute(2, 0, 1)[None].contiguous() + (ahead > 0) * HIDDEN
-        return self(bucket + (ahead > 0) * buckets).permute(2, 0, 1)[None].contiguous()
+            bucket = self._bucket(offset.abs(), self.num_embeddings)
+        else:  # each direction has half of the buckets
+            half = self.num_embeddings // 2
+            bucket = self._bucket(offset.abs(), half) + ahead * half
+        bias = self(bucket).permute(2, 0, 1)[None].contiguous()
+        return bias + ahead * HIDDEN if self.causal else bias
 
 
 class FeedForward(nn.Module):
@@ -202,33 +245,37 @@ class FeedForward(nn.Module):
         self.dropout = Dropout(c.dropout_rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = self.up(x).relu_() if self.gate is None else F.gelu(self.gate(x), approximate="tanh") * self.up(x)
-        return self.down(self.dropout(inner))
+        if self.gate is None:
+            return self.down(self.dropout(self.up(x).relu_()))  # (B, T, D) -> (B, T, d_ff) -> (B, T, D)
+        gate = F.gelu(self.gate(x), approximate="tanh")
+        return self.down(self.dropout(gate * self.up(x)))
 
 
 class Memory(NamedTuple):
     """The source as one decoder block sees it, projected once however many tokens are decoded."""
 
     keys: Tensor  # (B, H, S, K)
-    values: Tensor
-    bias: Tensor
+    values: Tensor  # (B, H, S, K)
+    bias: Tensor  # (B, 1, 1, S), which hides the source's padding
 
 
 class Cache:
-    """What a Transformer's decoder keeps between steps. The rows that are still being written are the first."""
+    """The KV cache: what a decoder keeps between steps, for up to `room` tokens. Unfinished rows come first."""
 
     def __init__(self, memory: list[Memory], room: int) -> None:
         rows, heads, _, head_width = memory[0].keys.shape
-        self.memory, self.length = memory, 0
-        self.past = memory[0].keys.new_empty(len(memory), 2, rows, heads, room, head_width)
+        self.memory = memory  # one for each layer
+        self.length = 0  # tokens so far
+        self.past = memory[0].keys.new_empty(len(memory), 2, rows, heads, room, head_width)  # 2: keys and values
 
     def grow(self, rows: int, tokens: int) -> tuple[list[Memory], Tensor]:
-        """The live rows' memory, and their keys and values with slots for so many more tokens."""
+        """The memory of the first `rows` rows, and their keys and values with slots for so many more tokens."""
         self.length += tokens
-        live = [Memory(*(tensor[:rows] for tensor in layer)) for layer in self.memory]
-        return live, self.past[:, :, :rows, :, : self.length]
+        memory = [Memory(keys[:rows], values[:rows], bias[:rows]) for keys, values, bias in self.memory]
+        return memory, self.past[:, :, :rows, :, : self.length]
 
     def move(self, source: int, slot: int) -> None:
+        """Put row `source` in the place of row `slot`, which has finished."""
         self.past[:, :, slot, :, : self.length] = self.past[:, :, source, :, : self.length]
         for layer in self.memory:
             for tensor in layer:
@@ -236,6 +283,8 @@ class Cache:
 
 
 class T5Block(nn.Module):
+    """Self-attention, a decoder's attention to the source, and a feed-forward layer; each after a norm (pre-norm)."""
+
     def __init__(self, c: T5Config, decoder: bool) -> None:
         super().__init__()
         self.attention_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
@@ -247,8 +296,9 @@ class T5Block(nn.Module):
         self.feed_forward = FeedForward(c)
         self.dropout = Dropout(c.dropout_rate)
         for name, layer in self.named_modules():
-            if isinstance(layer, nn.Linear):  # small queries stand in for the scale that T5's attention lacks
-                nn.init.normal_(layer.weight, std=(layer.in_features * (c.d_kv if name.endswith(".q") else 1)) ** -0.5)
+            if isinstance(layer, nn.Linear):
+                shrink = c.d_kv if name.endswith(".q") else 1  # small queries stand in for the scale that T5 lacks
+                nn.init.normal_(layer.weight, std=(layer.in_features * shrink) ** -0.5)
 
     def forward(self, x: Tensor, bias: Tensor, memory: Memory | None, cache: Tensor | None) -> Tensor:
         x = x + self.dropout(self.attention.to_self(self.attention_norm(x), bias, cache))
@@ -258,12 +308,13 @@ class T5Block(nn.Module):
 
 
 class T5Stack(nn.Module):
+    """The encoder or the decoder. All its blocks share one position bias."""
+
     def __init__(self, c: T5Config, decoder: bool) -> None:
         super().__init__()
         self.position = RelativeBias(c, causal=decoder)
-        self.blocks = nn.ModuleList(
-            T5Block(c, decoder) for _ in range(c.num_decoder_layers if decoder else c.num_layers)
-        )
+        layers = c.num_decoder_layers if decoder else c.num_layers
+        self.blocks = nn.ModuleList(T5Block(c, decoder) for _ in range(layers))
         self.norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
         self.dropout = Dropout(c.dropout_rate)
 
@@ -272,7 +323,9 @@ class T5Stack(nn.Module):
     ) -> Tensor:
         x = self.dropout(x)
         for i, block in enumerate(self.blocks):
-            x = block(x, bias, None if memory is None else memory[i], None if cache is None else cache[i])
+            its_memory = None if memory is None else memory[i]
+            its_cache = None if cache is None else cache[i]
+            x = block(x, bias, its_memory, its_cache)
         return self.dropout(self.norm(x))
 
 
@@ -284,55 +337,70 @@ class T5Encoder(nn.Module):
         self.encoder = T5Stack(c, decoder=False)
 
     def encode(self, ids: Tensor) -> Tensor:
-        bias = self.encoder.position.between(0, ids.shape[1]) + padding_bias(ids)
+        bias = self.encoder.position.between(0, ids.shape[1]) + padding_bias(ids)  # (B, H, S, S)
         return self.encoder(self.embedding(ids), bias)  # (B, S, D)
 
 
+class T5(T5Encoder):
+    """Training calls `forward`. Decoding calls `begin` once, and then `step` and `logits` for each token."""
+
+    def __init__(self, c: T5Config) -> None:
+        super().__init__(c)
+        self.decoder = T5Stack(c, decoder=True)
+        self.head = None if c.tie_word_embeddings else nn.Embedding(c.vocab_size, c.d_model)
+
+    def forward(self, batch: Batch) -> Tensor:
+        memory = self.read(batch.source)
+        x = self.decode(batch.previous, memory)  # (B, T, D)
+        logits = self.logits(at(x, batch.scored))  # (N, V)
+        return batch.loss(logits)
+
+    def read(self, source: Tensor) -> list[Memory]:
+        """Encode the source, and give each decoder block its keys and values of it."""
+        x = self.encode(source)
+        bias = padding_bias(source)
+        blocks = cast(list[T5Block], self.decoder.blocks)
+        return [Memory(*block.cross.keys_values(x), bias) for block in blocks]
+
+    def decode(self, ids: Tensor, memory: list[Memory], cache: Tensor | None = None) -> Tensor:
+        """From ids, (B, T), to (B, T, D). With a cache, (layers, 2, B, H, tokens so far, K), they are only the last."""
+        end = ids.shape[1] if cache is None else cache.shape[-2]
+        start = end - ids.shape[1]
+        return self.decoder(self.embedding(ids), self.decoder.position.between(start, end), memory, cache)
+
+    def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
+        """Scores of all tokens, or of those in `vocabulary`."""
+        weight = self.embedding.weight if self.head is None else self.head.weight  # (V, D)
+        if vocabulary is not None:
+            weight = weight[vocabulary]
+        if self.config.scale_decoder_outputs:
+            x = x * self.config.d_model**-0.5
+        return linear(x, weight)  # (..., D) -> (..., V)
+
+    def begin(self, source: Tensor, room: int) -> Cache:
+        """Read the source, and make a cache for writing up to `room` tokens."""
+        return Cache(self.read(source), room)
+
+    def step(self, ids: Tensor, cache: Cache) -> Tensor:
+        """Decode the newest tokens of the unfinished rows."""
+        rows, tokens = ids.shape
+        memory, past = cache.grow(rows, tokens)
+        return self.decode(ids, memory, past)
+
+
 class Tagger(T5Encoder):
-    """T5's encoder and one linear layer, which gives each word a tag."""
+    """Not in the paper: T5's encoder and one linear layer, which gives each word a tag."""
 
     def __init__(self, c: T5Config) -> None:
         super().__init__(c)
         self.classifier = nn.Linear(c.d_model, c.num_tags)
 
     def logits(self, x: Tensor) -> Tensor:
-        return self.classifier(x)
+        return self.classifier(x)  # (..., D) -> (..., tags)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self.logits(at(self.encode(batch.source), batch.scored)))
+        x = self.encode(batch.source)
+        return batch.loss(self.logits(at(x, batch.scored)))
 
 
-class T5(T5Encoder):
-    def __init__(self, c: T5Config) -> None:
-        super().__init__(c)
-        self.decoder = T5Stack(c, decoder=True)
-        self.head = None if c.tie_word_embeddings else nn.Embedding(c.vocab_size, c.d_model)
-
-    def read(self, source: Tensor) -> list[Memory]:
-        x, bias = self.encode(source), padding_bias(source)
-        blocks = [block for block in self.decoder.blocks if isinstance(block, T5Block)]
-        return [Memory(*block.cross.keys_values(x), bias) for block in blocks]
-
-    def decode(self, ids: Tensor, memory: list[Memory], cache: Tensor | None = None) -> Tensor:
-        """With a cache, (layers, 2, B, H, tokens so far, K), `ids` are only the last of those tokens."""
-        end = ids.shape[1] if cache is None else cache.shape[-2]
-        return self.decoder(self.embedding(ids), self.decoder.position.between(end - ids.shape[1], end), memory, cache)
-
-    def begin(self, source: Tensor, room: int) -> Cache:
-        return Cache(self.read(source), room)
-
-    def step(self, ids: Tensor, cache: Cache) -> Tensor:
-        return self.decode(ids, *cache.grow(*ids.shape))
-
-    def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
-        """Scores of all tokens, or of those in `vocabulary`."""
-        weight = (self.embedding if self.head is None else self.head).weight
-        x = x * self.config.d_model**-0.5 if self.config.scale_decoder_outputs else x
-        return linear(x, weight if vocabulary is None else weight[vocabulary])
-
-    def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self.logits(at(self.decode(batch.previous, self.read(batch.source)), batch.scored)))
-
-
-Model = Bert | Tagger | T5  # calling any of them on a Batch gives its summed loss
-__getattr__ = moved("model")
+Model = Bert | Tagger | T5

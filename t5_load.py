@@ -1,4 +1,10 @@
-"""From a hub name or a folder to a model and its tokenizer, and back, in the layout that `transformers` uses."""
+"""From a hub name or a folder to a model and its tokenizer, and back, in the layout that `transformers` uses.
+
+    model, tokenizer = load_t5("google-t5/t5-base"), load_tokenizer("google-t5/t5-base")
+    save(folder, model, tokenizer)
+
+A model is three files: config.json has its sizes, model.safetensors its weights by name, and tokenizer.json its tokens.
+"""
 
 import dataclasses
 import json
@@ -16,7 +22,7 @@ from torch import Tensor
 
 from cli import UserError, atomic, read_json, write_json, write_text
 from hub import fetch
-from model import T5, Bert, BertConfig, Model, T5Config, Tagger
+from model import EOS, PAD, T5, Bert, BertConfig, Model, T5Config, Tagger
 from run_folder import shaped
 
 T5_NAMES = {size: f"google-t5/t5-{size}" for size in ("small", "base", "large")}
@@ -65,7 +71,7 @@ UNUSED = re.compile(
     r"embed_tokens|lm_head|EncDecAttention\.relative_attention_bias"
     r"|pooler|seq_relationship|position_ids|predictions\.decoder"
 )
-BERT_TIES = {
+BERT_TIES = {  # a copy that a file may hold, and what it must equal
     "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
     "cls.predictions.decoder.bias": "cls.predictions.bias",
 }
@@ -81,96 +87,20 @@ KNOWN = {
 }
 M = TypeVar("M", bound=torch.nn.Module)
 
-
-def hub_name(name: str, config: object) -> str:
-    if not isinstance(config, T5Config | BertConfig):  # the hub has no such model
-        return name
-    for pattern, replacement in BERT_RENAMES if isinstance(config, BertConfig) else T5_RENAMES:
-        name = re.sub(pattern, replacement, name)
-    gated = isinstance(config, T5Config) and config.feed_forward_proj == "gated-gelu"
-    return name.replace(".wi.", ".wi_1.") if gated else name
-
-
-def type_of(raw: dict[str, Any]) -> str | None:
-    """Of a config.json. Some old ones do not say."""
-    by_field = {"d_model": "t5", "hidden_size": "bert", "n_embd": "gpt2"}
-    return raw.get("model_type") or next((name for field, name in by_field.items() if field in raw), None)
-
-
-def read_config(source: str, model_type: str) -> dict[str, Any]:
-    """The fields of config.json that our config has, checked."""
-    raw = read_json(fetch(source, "config.json"))
-    found = type_of(raw)
-    if found != model_type:
-        raise UserError(f"{source} is not a {model_type.upper()} model: its type is {found!r}")
-    gated = raw.get("feed_forward_proj") == "gated-gelu"
-    implied = {"dense_act_fn": ("gelu_new", "gelu_pytorch_tanh") if gated else ("relu",), "is_gated_act": (gated,)}
-    for key, known in (KNOWN | (implied if found == "t5" else {"tie_word_embeddings": (True,)})).items():
-        if raw.get(key) not in (*known, None):
-            raise UserError(f"{source}: {key} is {raw[key]!r}; only {' and '.join(map(str, known))} can be loaded")
-    raw = BERT_BASE | raw | {"num_decoder_layers": raw.get("num_decoder_layers") or raw.get("num_layers")}
-    raw.setdefault("scale_decoder_outputs", raw.get("tie_word_embeddings", True))
-    defaults = dataclasses.asdict(T5Config() if model_type == "t5" else BertConfig())
-    fields = {key: raw[key] for key in defaults if raw.get(key) is not None}
-    for key, value in fields.items():
-        if not isinstance(value, type(defaults[key]) | int) or (not isinstance(value, str) and value < 0):
-            raise UserError(f"{source}: config.json has {key} = {value!r}")
-    if found == "bert" and fields["hidden_size"] % max(1, fields["num_attention_heads"]):
-        raise UserError(f"{source}: hidden_size is no multiple of num_attention_heads, {fields['num_attention_heads']}")
-    return fields
-
-
-def read_weights(source: str, name: str = "model.safetensors") -> dict[str, Tensor]:
-    """From one file, or from its shards."""
-    if (path := fetch(source, name, f"{name}.index.json")).name == name:
-        return read_tensors(path)
-    shards = sorted(set(map(str, shaped(read_json(path), {"weight_map": dict}, path)["weight_map"].values())))
-    return {key: tensor for shard in shards for key, tensor in read_tensors(fetch(source, shard)).items()}
-
-
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        return load_file(path)
-    except SafetensorError as error:
-        raise UserError(f"{path} is corrupt: {error}") from error
-
-
-def write_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
-    with atomic(path) as scratch:
-        try:
-            save_file(tensors, scratch, {"format": "pt", **metadata})
-            scratch.chmod(path.parent.stat().st_mode & 0o666)  # safetensors would let only the owner read it
-        except SafetensorError as error:  # how a full disk arrives
-            raise OSError(str(error)) from error
-
-
-def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
-    """Give a model built on the meta device its weights."""
-    state = {}
-    for name, slot in model.state_dict().items():
-        key = hub_name(name, model.config)
-        tensor = tensors.pop(key, None)
-        if tensor is None or tensor.shape != slot.shape:
-            raise UserError(f"{source}: the weights do not fit config.json: no {key} of shape {tuple(slot.shape)}")
-        state[name] = tensor.to(torch.float32, copy=True)  # the file is memory-mapped: own the weights
-    if strays := [key for key in tensors if not UNUSED.search(key)]:
-        raise UserError(f"{source}: the weights do not fit config.json: {strays[0]} has no place in the model")
-    model.load_state_dict(state, assign=True)
-    model.eval()
-    return model
+# ---------------------------------------------------------------- loading a model
 
 
 def load_t5(source: str, weights: str = "model.safetensors", **changes: Any) -> T5 | Tagger:
     """`changes` override config.json. With num_tags, a whole T5 gives its encoder to a new Tagger."""
     fields = read_config(source, "t5")
     tensors = read_weights(source, weights)
-    head = tensors.get("lm_head.weight")
+    head = tensors.get("lm_head.weight")  # whether it is tied is told by the weights, as config.json may be wrong
     fields["tie_word_embeddings"] = head is None or torch.equal(head, tensors.get("shared.weight", head))
     config = T5Config(**fields | changes)
     if changes.get("num_tags"):
         tensors = {key: tensor for key, tensor in tensors.items() if not key.startswith("decoder.")}
         tensors |= torch.nn.Linear(config.d_model, config.num_tags).state_dict(prefix="classifier.")
-    with torch.device("meta"):
+    with torch.device("meta"):  # shapes alone: no time or memory goes into random weights
         model = Tagger(config) if config.num_tags else T5(config)
     return fill(model, tensors, source)
 
@@ -178,12 +108,15 @@ def load_t5(source: str, weights: str = "model.safetensors", **changes: Any) -> 
 def load_bert(source: str) -> Bert:
     with torch.device("meta"):
         model = Bert(BertConfig(**read_config(source, "bert")))
-    tensors = read_weights(source)
+    tensors = {}
+    for key, tensor in read_weights(source).items():  # old files call a norm's parameters gamma and beta
+        tensors[key.replace(".gamma", ".weight").replace(".beta", ".bias")] = tensor
     for copy, original in BERT_TIES.items():
-        if copy in tensors and not tensors[copy].equal(tensors.setdefault(original, tensors[copy])):
-            raise UserError(f"{source}: its head is not tied to its embedding, and only a tied one can be loaded")
-    modern = {key.replace(".gamma", ".weight").replace(".beta", ".bias"): value for key, value in tensors.items()}
-    return fill(model, modern, source)
+        if copy in tensors:
+            tensors.setdefault(original, tensors[copy])
+            if not torch.equal(tensors[copy], tensors[original]):
+                raise UserError(f"{source}: its head is not tied to its embedding, and only a tied one can be loaded")
+    return fill(model, tensors, source)
 
 
 def load_own(folder: Path, weights: str, config: Callable[..., Any], build: Callable[[Any], Any]) -> Any:
@@ -196,21 +129,146 @@ def load_own(folder: Path, weights: str, config: Callable[..., Any], build: Call
     return fill(model, read_weights(str(folder), weights), str(folder))
 
 
-def is_uncased(source: str, vocabulary: Path) -> bool:
-    """As tokenizer_config.json says, or else as the vocabulary shows."""
-    with suppress(UserError):
-        if (said := read_json(fetch(source, "tokenizer_config.json")).get("do_lower_case")) is not None:
-            return bool(said)
-    return not re.search(rb"^[A-Z][a-z]", vocabulary.read_bytes(), re.M)
+def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
+    """Give a model built on the meta device its weights. Each parameter needs a tensor, and each tensor a place."""
+    state = {}
+    for name, slot in model.state_dict().items():
+        key = hub_name(name, model.config)
+        tensor = tensors.pop(key, None)
+        if tensor is None or tensor.shape != slot.shape:
+            raise UserError(f"{source}: the weights do not fit config.json: no {key} of shape {tuple(slot.shape)}")
+        state[name] = tensor.to(torch.float32, copy=True)  # the file is memory-mapped: own the weights
+    for key in tensors:
+        if not UNUSED.search(key):
+            raise UserError(f"{source}: the weights do not fit config.json: {key} has no place in the model")
+    model.load_state_dict(state, assign=True)
+    model.eval()
+    return model
+
+
+def hub_name(name: str, config: object) -> str:
+    """What the hub's files call this parameter of ours."""
+    if not isinstance(config, T5Config | BertConfig):  # the hub has no such model
+        return name
+    renames = BERT_RENAMES if isinstance(config, BertConfig) else T5_RENAMES
+    for pattern, replacement in renames:
+        name = re.sub(pattern, replacement, name)
+    gated = isinstance(config, T5Config) and config.feed_forward_proj == "gated-gelu"
+    return name.replace(".wi.", ".wi_1.") if gated else name
+
+
+def read_weights(source: str, name: str = "model.safetensors") -> dict[str, Tensor]:
+    """From one file, or from the shards that its index lists."""
+    path = fetch(source, name, f"{name}.index.json")
+    if path.name == name:
+        return read_tensors(path)
+    index = shaped(read_json(path), {"weight_map": dict}, path)
+    tensors: dict[str, Tensor] = {}
+    for shard in sorted({str(shard) for shard in index["weight_map"].values()}):
+        tensors |= read_tensors(fetch(source, shard))
+    return tensors
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise UserError(f"{path} is corrupt: {error}") from error
+
+
+def read_config(source: str, model_type: str) -> dict[str, Any]:
+    """The fields of config.json that our config has, checked. `model_type` is "t5" or "bert"."""
+    raw = read_json(fetch(source, "config.json"))
+    if type_of(raw) != model_type:
+        raise UserError(f"{source} is not a {model_type.upper()} model: its type is {type_of(raw)!r}")
+    _refuse_variants(raw, source)
+    if model_type == "t5":
+        raw["num_decoder_layers"] = raw.get("num_decoder_layers") or raw.get("num_layers")
+        raw.setdefault("scale_decoder_outputs", raw.get("tie_word_embeddings", True))
+    else:
+        raw = BERT_BASE | raw
+    defaults = dataclasses.asdict(T5Config() if model_type == "t5" else BertConfig())
+    fields = {key: raw[key] for key in defaults if raw.get(key) is not None}
+    for key, value in fields.items():
+        negative = isinstance(value, int | float) and value < 0
+        if negative or not isinstance(value, type(defaults[key]) | int):
+            raise UserError(f"{source}: config.json has {key} = {value!r}")
+    if model_type == "bert" and fields["hidden_size"] % max(1, fields["num_attention_heads"]):
+        raise UserError(f"{source}: hidden_size is no multiple of num_attention_heads, {fields['num_attention_heads']}")
+    return fields
+
+
+def type_of(raw: dict[str, Any]) -> str | None:
+    """The kind of model that a config.json describes. Some old ones do not say, but their fields show it."""
+    by_field = {"d_model": "t5", "hidden_size": "bert", "n_embd": "gpt2"}
+    return raw.get("model_type") or next((name for field, name in by_field.items() if field in raw), None)
+
+
+def _refuse_variants(raw: dict[str, Any], source: str) -> None:
+    """Stop at a config.json whose weights would fit our model, but mean another computation."""
+    allowed: dict[str, tuple[object, ...]] = dict(KNOWN)
+    if type_of(raw) == "t5":
+        gated = raw.get("feed_forward_proj") == "gated-gelu"
+        allowed["dense_act_fn"] = ("gelu_new", "gelu_pytorch_tanh") if gated else ("relu",)
+        allowed["is_gated_act"] = (gated,)
+    else:
+        allowed["tie_word_embeddings"] = (True,)
+    for key, values in allowed.items():
+        if raw.get(key) not in (*values, None):
+            raise UserError(f"{source}: {key} is {raw[key]!r}; only {' and '.join(map(str, values))} can be loaded")
+
+
+# ---------------------------------------------------------------- saving one
+
+
+def save(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
+    """Write a folder that our loaders open, and for BERT and T5, `transformers` too."""
+    save_config(folder, model, tokenizer)
+    save_weights(folder / "model.safetensors", model)
+
+
+def save_config(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
+    """Everything that opening the model needs, but for its weights."""
+    config = dataclasses.asdict(model.config)
+    special = {"pad": "<pad>", "eos": "</s>", "unk": "<unk>"}
+    if isinstance(model, Bert):
+        config |= {"model_type": "bert", "pad_token_id": PAD}
+        special = {name: f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}
+    if isinstance(model, T5 | Tagger):
+        config |= {"model_type": "t5", "pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": PAD}
+    if isinstance(model, T5):
+        config["architectures"] = ["T5ForConditionalGeneration"]
+    write_json(folder / "config.json", config)
+    write_text(folder / "tokenizer.json", tokenizer.to_str())
+    # Without this, AutoTokenizer would go by the model's type, and build another tokenizer than ours.
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
+    tokens = {f"{name}_token": token for name, token in special.items()}
+    write_json(folder / "tokenizer_config.json", settings | tokens)
+
+
+def save_weights(path: Path, model: Model) -> None:
+    write_tensors(path, {hub_name(name, model.config): tensor for name, tensor in model.state_dict().items()})
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
+    with atomic(path) as scratch:
+        try:
+            save_file(tensors, scratch, {"format": "pt", **metadata})
+            scratch.chmod(path.parent.stat().st_mode & 0o666)  # safetensors would let only the owner read it
+        except SafetensorError as error:  # how a full disk arrives
+            raise OSError(str(error)) from error
+
+
+# ---------------------------------------------------------------- tokenizers
 
 
 def load_tokenizer(source: str) -> Tokenizer:
+    """From tokenizer.json, or from an older BERT's list of word pieces. It never truncates or pads."""
     path = fetch(source, "tokenizer.json", "vocab.txt")
     try:
         if path.name == "vocab.txt":
-            tokenizer = Tokenizer.from_str(
-                BertWordPieceTokenizer(str(path), lowercase=is_uncased(source, path)).to_str()
-            )
+            word_pieces = BertWordPieceTokenizer(str(path), lowercase=is_uncased(source, path))
+            tokenizer = Tokenizer.from_str(word_pieces.to_str())
         else:
             tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # the library raises nothing narrower
@@ -220,13 +278,22 @@ def load_tokenizer(source: str) -> Tokenizer:
     return tokenizer
 
 
+def is_uncased(source: str, vocabulary: Path) -> bool:
+    """As tokenizer_config.json says, or else as the vocabulary shows."""
+    with suppress(UserError):  # there may be no such file
+        said = read_json(fetch(source, "tokenizer_config.json")).get("do_lower_case")
+        if said is not None:
+            return bool(said)
+    return not re.search(rb"^[A-Z][a-z]", vocabulary.read_bytes(), re.M)
+
+
 def word_tokenizer(texts: Iterable[str]) -> Tokenizer:
     """One token a word, with T5's special tokens, for a model that has no pretrained vocabulary."""
     special = ["<pad>", "</s>", "<unk>", *SENTINELS]
     words = sorted({word for text in texts for word in text.split()} - set(special))
     tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(special + words)}, "<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", EOS)])
     return tokenizer
 
 
@@ -265,30 +332,3 @@ def embed_new_tokens(model: T5 | Tagger, old_size: int, new_size: int) -> None:
             table.weight = torch.nn.Parameter(torch.cat([weight[:old_size], new, weight[new_size:]]))
             table.num_embeddings = len(table.weight)
     model.config = dataclasses.replace(model.config, vocab_size=model.embedding.num_embeddings)
-
-
-def save_weights(path: Path, model: Model) -> None:
-    write_tensors(path, {hub_name(name, model.config): tensor for name, tensor in model.state_dict().items()})
-
-
-def save_config(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
-    """Everything that opening the model needs, but for its weights."""
-    config, special = dataclasses.asdict(model.config), {"pad": "<pad>", "eos": "</s>", "unk": "<unk>"}
-    if isinstance(model, Bert):
-        config |= {"model_type": "bert", "pad_token_id": 0}
-        special = {name: f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}
-    elif isinstance(model, T5 | Tagger):
-        config |= {"model_type": "t5", "pad_token_id": 0}
-        config |= {"architectures": ["T5ForConditionalGeneration"]} if isinstance(model, T5) else {}
-        config |= {"eos_token_id": 1, "decoder_start_token_id": 0}
-    write_json(folder / "config.json", config)
-    write_text(folder / "tokenizer.json", tokenizer.to_str())
-    # Without this, AutoTokenizer would go by the model's type, and build another tokenizer than ours.
-    tokens = {f"{name}_token": token for name, token in special.items()}
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-    write_json(folder / "tokenizer_config.json", settings | tokens)
-
-
-def save(folder: Path, model: Model, tokenizer: Tokenizer) -> None:
-    save_config(folder, model, tokenizer)
-    save_weights(folder / "model.safetensors", model)

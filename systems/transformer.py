@@ -10,7 +10,7 @@ from torch import Tensor, nn
 import t5_load
 from codec import Codec
 from fast import Dropout, Linear, linear
-from model import HIDDEN, Attention, Batch, Cache, Memory, at, padding_bias
+from model import HIDDEN, Attention, Batch, Cache, Memory, at, init_as_bert, padding_bias
 from systems import Spec, network
 from training import Recipe
 
@@ -62,11 +62,7 @@ class Transformer(nn.Module):
         self.config = c
         self.source_embedding, self.embedding = Embedding(c, network.MAX_SOURCE), Embedding(c, network.MAX_TARGET)
         self.encoder, self.decoder = (nn.ModuleList(Block(c, side) for _ in range(c.layers)) for side in (False, True))
-        for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                nn.init.normal_(module.weight, std=0.02)
-            if isinstance(module, nn.Linear):
-                nn.init.zeros_(module.bias)
+        init_as_bert(self)
 
     def read(self, source: Tensor) -> list[Memory]:
         x, bias = self.source_embedding(source), padding_bias(source)
