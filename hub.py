@@ -30,6 +30,8 @@ def fetch(source: str, *filenames: str) -> Path:
         raise UserError(f"{source} is neither a folder nor a model name") from error
     if found := [path for path in cached if isinstance(path, str)]:
         return Path(found[0])
+    if None not in cached:  # the cache has a note that the hub lacks each of them
+        raise UserError(f"cannot get {wanted} of {source}: {HUB_FAULTS['EntryNotFoundError']}")
     if hub.constants.HF_HUB_OFFLINE:
         raise UserError(f"{wanted} of {source} is not in the cache, and HF_HUB_OFFLINE is set")
     for filename in filenames:

@@ -13,7 +13,7 @@ import stats
 from cli import UserError, read_json
 from data import MADE, Dataset, Row, blob_id, blob_ids, has_lfs
 from logical_form import exact_match, parse, spell, squeeze, string_match
-from reader import AUTO, Format, read_bytes, read_table, tsv
+from reader import AUTO, Format, content_of, read_table, tsv
 from tables import Table, percent
 
 METRICS = {"semantic": "Semantic exact match", "string": "String match", "f1": "Conjunct F1"}
@@ -119,7 +119,7 @@ def describe_split(dataset: Dataset, split: str, trained_on: bool) -> Result:
 
 
 def describe_file(path: Path) -> Result:
-    content = read_bytes(path) if path.is_file() else b""
+    content = content_of(path) if path.is_file() else b""
     about = {"gold": path.name, "split": None, "benchmark": None}
     return about | {"caveat": known_faults(content), "checksum": blob_id(content)}
 

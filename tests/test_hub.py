@@ -72,3 +72,10 @@ def test_a_quiet_download_needs_no_new_client_and_leaves_its_settings(monkeypatc
         QUIET.reset(token)
     assert (utils.are_progress_bars_disabled(), huggingface_hub.logging.get_verbosity()) == before
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_file_that_is_known_to_be_missing_needs_no_network(monkeypatch):
+    for offline in False, True:
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+        with pytest.raises(UserError, match="no such file"):
+            fetch("someone/t5", "404")

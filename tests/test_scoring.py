@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from conftest import ROOT
 
 import benchmarks
 import data
+import evaluate
 import scoring
 from data import Row
 from reader import read_table, tsv
@@ -100,3 +102,10 @@ def test_scoring_plain_rows_imports_no_addition():
     code = f"import sys, scoring; scoring.summarize([scoring.judge(scoring.Row(*{tuple(OWL)}), '')], 'semantic');"
     code += "sys.exit(bool({'attachment', 'targets', 'predictions', 'torch'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_the_example_in_the_docs(tmp_path, capsys):
+    file, shown, *_ = re.findall(r"```\n(.*?)```", (ROOT / "docs/evaluation.md").read_text(), re.S)
+    (tmp_path / "mine.tsv").write_text(file)
+    evaluate.main(["--predictions", str(tmp_path / "mine.tsv"), "--errors", "1"])
+    assert set(shown.splitlines()) <= set(capsys.readouterr().out.splitlines())
