@@ -100,9 +100,9 @@ def overview(panels: list[Panel]) -> Table:
             title = f"{panel.title}: {panel.unit}" if label == next(iter(panel.rows)) else ""
             rows.append([title, label, f"{published:g}", *("" if math.isnan(x) else percent(x) for x in ours)])
     note = " ".join(dict.fromkeys(panel.note for panel in panels))
-    if any(panel.unit == "% correct" for panel in panels):
+    if any(not math.isnan(row[2]) for panel in panels if panel.unit == "% correct" for row in panel.rows.values()):
         note += f" For T5, “changed” is the same weights with another decoding rule: {accuracy.WAYS[accuracy.FRESH]}."
-    return Table("The paper's figures beside ours", ["", "", *SOURCES], rows, note, left=2)
+    return Table("The paper's figures beside ours", ["", "", *SOURCES], rows, note, left=2).without_empty_columns()
 
 
 def surprisal(records: Sequence[Record]) -> list[str]:

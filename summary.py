@@ -186,7 +186,7 @@ def spent(runs: list[Record]) -> str:
 
 def surprisal_tables(records: Sequence[Record]) -> list[Table]:
     """For language models of one data set."""
-    return measures.surprisal_tables(group(records, "mlm"))
+    return [table.without_empty_columns() for table in measures.surprisal_tables(group(records, "mlm"))]
 
 
 def link_tables(name: str, links: Sequence[dict[str, Any]]) -> list[Table]:

@@ -6,7 +6,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mean, stdev
 from textwrap import wrap
 
@@ -68,6 +68,11 @@ class Table:
         return [
             [escape(cell) for cell in row] + [""] * (len(self.header) - len(row)) for row in [self.header, *self.rows]
         ]
+
+    def without_empty_columns(self) -> "Table":
+        kept = [column for column in zip(*self.cells(str), strict=True) if any(column[1:])]
+        header, *rows = map(list, zip(*kept, strict=True))
+        return replace(self, header=header, rows=rows)
 
     def text(self) -> str:
         cells = self.cells(printable)

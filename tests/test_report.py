@@ -176,6 +176,7 @@ def test_the_first_screen_sets_the_paper_beside_the_run_that_is_most_like_it(tmp
     records = further, t5(result(4), result(60, variables="fresh"), minutes=5.0)
     table = findings.overview(findings.beside_the_paper(summary.labelled(records)))
     assert table.rows[0][1:] == ["test", "31", "4.0", "60.0"] and "1% as many" in table.note
+    assert findings.overview(findings.beside_the_paper([further])).header[2:] == ["the paper", "ours"]
     first = report_of(tmp_path, *records).split("<h2>")[0]
     assert first.count("<table>") == first.count("<img") == 1
 
