@@ -388,12 +388,16 @@ class _Several(str):
     """The text of a JSON list that holds several strings or objects. No role can use it whole."""
 
 
+def _numbered(items: list[Any]) -> dict[str, Any]:
+    return {str(i): item for i, item in enumerate(items)}
+
+
 def flat(item: Any, wanted: Collection[str] = (), path: str = "") -> dict[str, str]:
     """The text of each field, by its dotted path. A list is opened if it holds one object, or a `wanted` path."""
     if isinstance(item, list):
         one_object = len(item) == 1 and isinstance(item[0], dict)
         if one_object or any(name.startswith(f"{path}.") for name in wanted):
-            item = {str(i): value for i, value in enumerate(item)}
+            item = _numbered(item)
         elif len(item) < 2:
             return flat(item[0] if item else None, wanted, path)
         elif isinstance(item[0], str | dict | list):
@@ -431,12 +435,14 @@ def _read_json_array(path: Path, text: str, store: Store, wanted: Collection[str
     """Its items are objects, lists of cells, or strings. An item's number stands in for its line."""
     try:
         items = json.loads(text)
-        cells = [dict(enumerate(item)) if isinstance(item, list) else item for item in items]
+        cells = [_numbered(item) if isinstance(item, list) else item for item in items]
         objects = [(number, flat(item, wanted)) for number, item in enumerate(cells, 1)]
     except (ValueError, RecursionError) as error:
         raise UserError(
             f"{path} is not a valid JSON array ({error}); if it is no JSON, name its --delimiter"
         ) from error
+    if len({(isinstance(item, dict), isinstance(item, list)) for item in items}) > 1:
+        raise UserError(f"{path}: its items must be all objects, all lists or all strings")
     for number, fields in objects:
         if sum(map(len, fields.values())) > MAX_LINE:
             raise UserError(f"{path}:{number}: the item is longer than the limit of {MAX_LINE:,} characters")
