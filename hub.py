@@ -72,6 +72,8 @@ def hub_fault(error: BaseException) -> str:
         if kind in kinds:
             return cause
     response = getattr(error, "response", None)
+    if response is not None and response.status_code == 404:  # a mirror's lacks the hub's own error code
+        return HUB_FAULTS["EntryNotFoundError"]
     if response is not None:
         advice = ": access is refused; check HF_TOKEN and any proxy" if response.status_code in (401, 403) else ""
         return f"the hub answered with status {response.status_code}{advice}"
