@@ -2,7 +2,7 @@
 
     python benchmark.py train bert          needs requirements-dev.txt
     python benchmark.py decode --run DIR    a verbatim run
-    python benchmark.py sentences           DistilGPT-2's surprisal
+    python benchmark.py sentences unalike   DistilGPT-2's surprisal, on sentences that open alike and that do not
     python benchmark.py memory scale grammar
     python benchmark.py assumptions --limit 100
 
@@ -31,7 +31,6 @@ import torch
 
 import data
 import devices
-import gpt2
 import run_folder
 import systems
 import t5_load
@@ -42,6 +41,7 @@ from decode import greedy
 from fast import linear
 from model import EOS, T5
 from sentences import CHUNK, LeftToRight
+from surprisal import open_model
 from systems import t5_text
 from systems.trimming import Trimmed
 from tables import Table
@@ -197,29 +197,44 @@ def decode_side(side: str, args: Setup) -> Turn:
     return turn
 
 
-def sentences_side(side: str, args: Setup) -> Turn:
-    """Each word's surprisal; for the peer only each piece's, in length-sorted batches. Both are in fp32."""
-    texts = [row.sentence for row in data.find(args.data, "cogs").rows("train")[: 2000 * args.limit]]
-    tokenizer = t5_load.load_tokenizer(DISTILGPT2)
+def _surprisal_side(texts: list[str], side: str, args: Setup) -> Turn:
+    """Each word's surprisal; for the peer only each token's, in length-sorted batches. All are in fp32."""
+    device = devices.start(args.device)
     if side == "ours":
-        scorer = LeftToRight(gpt2.load(DISTILGPT2).to(devices.start(args.device)), tokenizer)
+        scorer = open_model(DISTILGPT2, device)
     else:
-        from transformers import GPT2LMHeadModel
+        from systems import pretrained
 
-        peer = GPT2LMHeadModel.from_pretrained(DISTILGPT2).to(args.device)
+        adapter, tokenizer, _ = pretrained.load(DISTILGPT2)
+        scorer = LeftToRight(adapter.to(device), tokenizer)
+
+    def ours(texts: list[str]) -> None:
+        for i in range(0, len(texts), CHUNK):
+            scorer.words(texts[i : i + CHUNK])
 
     @torch.inference_mode()
-    def turn(n: int) -> Done:
-        mine = texts[: 64 if n < 0 else None]
-        for i in range(0, len(mine) if side == "ours" else 0, CHUNK):
-            scorer.words(mine[i : i + CHUNK])
-        rows = sorted(([peer.config.bos_token_id, *tokenizer.encode(t).ids] for t in mine if side != "ours"), key=len)
+    def peer(texts: list[str]) -> None:
+        rows = sorted(([scorer.start, *tokenizer.encode(text).ids] for text in texts), key=len)
         for i in range(0, len(rows), 64):
-            ids = pad(rows[i : i + 64]).to(args.device)
-            peer(ids[:, :-1], use_cache=False).logits.log_softmax(-1).gather(2, ids[:, 1:, None]).tolist()
-        return Done(len(mine))
+            ids = pad(rows[i : i + 64]).to(device)
+            adapter.model(ids[:, :-1]).logits.log_softmax(-1).gather(2, ids[:, 1:, None]).tolist()
+
+    def turn(n: int) -> Done:
+        (ours if "ours" in side else peer)(texts[:64] if n < 0 else texts)
+        return Done(len(texts))
 
     return turn
+
+
+def sentences_side(side: str, args: Setup) -> Turn:
+    rows = data.find(args.data, "cogs").rows("train", bare=True)[: 2000 * args.limit]
+    return _surprisal_side([row.sentence for row in rows], side, args)
+
+
+def _unalike_side(side: str, args: Setup) -> Turn:
+    """Each sentence starts with its own number, so none can share the work of another."""
+    rows = data.find(args.data, "cogs").rows("train", bare=True)[: 100 * args.limit]
+    return _surprisal_side([f"{i} {row.sentence}" for i, row in enumerate(rows)], side, args)
 
 
 def set_up(make: Callable[[str, Setup], Turn], side: str, args: Setup) -> None:
@@ -229,14 +244,14 @@ def set_up(make: Callable[[str, Setup], Turn], side: str, args: Setup) -> None:
     _turn[0](-1)
 
 
-def take_turn(n: int) -> tuple[Done, float, float]:
+def take_turn(n: int, clock: Callable[[], float] = time.perf_counter) -> tuple[Done, float, float]:
     """What was done, the seconds, and the peak GB of the device's memory."""
-    started = time.perf_counter()
+    started = clock()
     done = _turn[0](n)
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-        return done, time.perf_counter() - started, torch.cuda.max_memory_allocated() / 1e9
-    return done, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_GB
+        return done, clock() - started, torch.cuda.max_memory_allocated() / 1e9
+    return done, clock() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_GB
 
 
 def matmul_rate(device: str, precision: str | None = None) -> float:
@@ -253,13 +268,14 @@ def matmul_rate(device: str, precision: str | None = None) -> float:
 
 def race(make: Callable[[str, Setup], Turn], sides: list[str], repeats: int, args: Setup) -> dict[str, list[Any]]:
     turns: dict[str, list[Any]] = {side: [] for side in sides}
+    clock = time.process_time if settings(Setup, args).cpu_time else time.perf_counter
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {side: stack.enter_context(ProcessPoolExecutor(1, spawn)) for side in sides}
         for side in sides:
             workers[side].submit(set_up, make, side, args).result()
         for n, side in itertools.product(range(repeats), sides):
-            turns[side].append(workers[side].submit(take_turn, n).result())
+            turns[side].append(workers[side].submit(take_turn, n, clock).result())
             notice(f"{side}: {turns[side][-1][1]:.1f} s")
     return turns
 
@@ -276,9 +292,10 @@ def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Setup) -> 
         if outputs := taken[0][0].outputs:
             same = sum(a == b for a, b in zip(outputs, turns["ours"][0][0].outputs, strict=True))
             rows[-1].append(f"{same}/{len(outputs)}")
-    header = ["", unit, "range", *(f"{name} is" for name in ours), "peak GB", "of matmul rate", "same outputs"]
+    header = ["", unit, "range", *(f"speed-up of {name}" for name in ours), "peak GB", "of matmul rate", "same outputs"]
     hardware = torch.cuda.get_device_name() if args.device == "cuda" else run_folder.hardware()
     note = f"{args.repeats} turns each, in {precision(args)}. {hardware}: {peak / 1e9:,.0f} GFLOP/s in matmul."
+    note += " Timed by CPU time." if settings(Setup, args).cpu_time else ""
     return Table(title, header[: len(rows[0])], rows, note)
 
 
@@ -321,9 +338,10 @@ def race_bert(args: Setup) -> Table:
     return compare("Training BERT-tiny, batch 128", "steps/s", turns, args)
 
 
-def race_sentences(args: Setup) -> Table:
-    turns = race(sentences_side, ["ours", "transformers"], args.repeats, args := replace(args, precision="fp32"))
-    return compare(f"DistilGPT-2 on up to {2000 * args.limit:,} sentences", "sentences/s", turns, args)
+def race_sentences(args: Setup, make: Callable[[str, Setup], Turn] = sentences_side) -> Table:
+    args = replace(settings(Setup, args), precision="fp32")
+    turns = race(make, ["ours", "ours through the adapter", "transformers"], args.repeats, args)
+    return compare(f"DistilGPT-2 on {turns['ours'][0][0].amount:,} sentences", "sentences/s", turns, args)
 
 
 WORKS: dict[str, Callable[[Setup], Table]] = {
@@ -331,6 +349,7 @@ WORKS: dict[str, Callable[[Setup], Table]] = {
     "bert": race_bert,
     "decode": race_decoders,
     "sentences": race_sentences,
+    "unalike": partial(race_sentences, make=_unalike_side),
     "memory": partial(whole_commands, "memory"),
     "scale": partial(whole_commands, "scale"),
     "grammar": grammar_costs,
@@ -346,10 +365,16 @@ def main(argv: Argv = None) -> None:
     add("--run", type=Path, metavar="DIR", help="a verbatim T5 run, for decode; all sides use the full vocabulary")
     add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert and sentences, cogs)")
     add("--repeats", type=number(int, 1, 50), default=3, help="turns for each side (3)")
-    add("--limit", type=number(int, 1), default=5, help="rows of each category; for sentences, times 2,000 (5)")
+    add(
+        "--limit",
+        type=number(int, 1),
+        default=5,
+        help="rows of each category; x2,000 for sentences, x100 for unalike (5)",
+    )
     add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for the peers")
     add("--without", choices=("padded", "generate"), nargs="+", default=[], help="leave out these slow peers")
     add("--sizes", choices=t5_load.T5_NAMES, nargs="+", default=list(t5_load.T5_NAMES), help="for memory")
+    add("--cpu-time", action="store_true", help="time a race by CPU time: for one thread of a busy machine")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="(cpu)")
     add("--precision", choices=PRECISIONS, default="auto", help="for all sides; auto takes bf16 if the hardware has it")
     args = flags.parse_args(argv)

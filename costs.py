@@ -42,6 +42,7 @@ class Setup:
     precision: str | None = None
     converted: str = ""  # the folder of the run as CTranslate2 wants it
     without: tuple[str, ...] = ()
+    cpu_time: bool = False
 
 
 def cost(script: str, *flags: object) -> list[str]:

@@ -1,6 +1,7 @@
 """GPT-2 and DistilGPT-2, for surprisal from left to right. Shapes are as in model.py."""
 
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 import torch
@@ -18,10 +19,10 @@ KNOWN = {  # the values that we compute as `transformers` does
     "scale_attn_weights": True,
     "scale_attn_by_inverse_layer_idx": False,
     "add_cross_attention": False,
-    "tie_word_embeddings": True,
 }
 RENAMES = {  # the hub's names to ours
     "wte": "embedding",
+    "lm_head": "head",
     "wpe": "position",
     "h": "blocks",
     "ln_f": "norm",
@@ -44,6 +45,7 @@ class Config:
     n_inner: int = 0  # 0 is four times n_embd
     layer_norm_epsilon: float = 1e-5
     bos_token_id: int = 50256
+    tie_word_embeddings: bool = True
 
 
 class Block(nn.Module):
@@ -69,6 +71,7 @@ class GPT2(nn.Module):
         self.position = nn.Embedding(c.n_positions, c.n_embd)
         self.blocks = nn.ModuleList(Block(c) for _ in range(c.n_layer))
         self.norm = nn.LayerNorm(c.n_embd, c.layer_norm_epsilon)
+        self.head = None if c.tie_word_embeddings else nn.Embedding(c.vocab_size, c.n_embd)
 
     def encode(self, ids: Tensor, sees: Tensor | None = None) -> Tensor:
         """A token sees those that `sees`, (T, T), gives it, or else all up to itself. Their count is its position."""
@@ -80,7 +83,7 @@ class GPT2(nn.Module):
         return self.norm(x)  # (B, T, D)
 
     def logits(self, x: Tensor) -> Tensor:
-        return linear(x, self.embedding.weight)
+        return linear(x, (self.head or self.embedding).weight)
 
 
 def load(source: str) -> GPT2:
@@ -88,12 +91,8 @@ def load(source: str) -> GPT2:
     for key, known in KNOWN.items():
         if raw.get(key, known) != known:
             raise UserError(f"{source}: {key} is {raw[key]!r}; only {known} can be loaded")
-    try:
-        with torch.device("meta"):
-            model = GPT2(Config(**{key: raw[key] for key in asdict(Config()) if key in raw}))
-    except (TypeError, RuntimeError, ArithmeticError) as error:
-        raise UserError(f"{source}: config.json does not describe a GPT-2") from error
-    tensors, pattern = dict[str, Tensor](), "|".join(rf"\b{re.escape(name)}\b" for name in RENAMES)
+    pattern = "|".join(rf"\b{re.escape(name)}\b" for name in RENAMES)
+    tensors: dict[str, Tensor] = {}
     for key, tensor in t5_load.read_weights(source).items():
         name = re.sub(pattern, lambda found: RENAMES[found[0]], key.removeprefix("transformer."))
         tensor = tensor.T if ".c_" in key and tensor.dim() == 2 else tensor  # stored as (in, out)
@@ -101,4 +100,20 @@ def load(source: str) -> GPT2:
             tensors |= {name.replace("qkv", one): t.contiguous() for one, t in zip("qkv", tensor.chunk(3), strict=True)}
         elif not name.endswith(("attn.bias", "attn.masked_bias")):  # stored causal masks
             tensors[name] = tensor.contiguous()
+    if "head.weight" in tensors:  # as in `transformers`, stored weights count whatever the config says
+        raw["tie_word_embeddings"] = False
+    try:
+        with torch.device("meta"):
+            model = GPT2(Config(**{key: raw[key] for key in asdict(Config()) if key in raw}))
+    except (TypeError, RuntimeError, ArithmeticError) as error:
+        raise UserError(f"{source}: config.json does not describe a GPT-2") from error
     return t5_load.fill(model, tensors, source)
+
+
+def special_tokens(source: str) -> dict[str, str]:
+    """By their names, as the tokenizer's files give them. GPT-2's own files give none, and mean these."""
+    named = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
+    for name in "special_tokens_map.json", "tokenizer_config.json":
+        with suppress(UserError):
+            named |= {key: token for key, token in read_json(fetch(source, name)).items() if key in named}
+    return {key: token.get("content") if isinstance(token, dict) else token for key, token in named.items()}

@@ -78,8 +78,12 @@ def examples_of(rows: list[Row], meter: LeftToRight, tagged: list[list[int]] | N
     return examples
 
 
+def _dev_tokens(meter: LeftToRight, dev: list[Row]) -> list[list[int]]:
+    return [meter.pieces(measures.as_normally_written(row.sentence)) for row in dev]
+
+
 def results(meter: LeftToRight, dataset: Dataset, rows: list[Row], dev: list[Row], per_cell: int) -> Record:
-    dev_tokens = [token for row in dev for token in meter.pieces(meter.written(row.sentence))]
+    dev_tokens = [token for tokens in _dev_tokens(meter, dev) for token in tokens]
     return measures.surprisal_of(meter, measures.sources_of(dataset, rows, per_cell), rows, dev_tokens)
 
 
@@ -122,13 +126,13 @@ def probe_gpt2(request: Request, dataset: Dataset, rows: list[Row], dev: list[Ro
     source = request.model or GPT2
     device = devices.start(options.device)
     meter = open_model(source, device)
-    if not isinstance(meter, LeftToRight):
+    if meter.masked:
         raise UserError(f"{source} is a masked model, and --arch gpt2 is for those that read from left to right")
     folder = folder_of(request, dataset, options, Path(source).name)
     flags = {"arch": "gpt2", "recipe": "pretrained", "model": source, "per_cell": request.per_cell}
     with training_run.open_run(folder, "mlm", flags | {"seed": options.seed}, dataset, options) as record:
         if not record["finished"] and RANK == 0:
-            bits = [x for row in meter.bits([meter.pieces(meter.written(row.sentence)) for row in dev]) for x in row]
+            bits = [x for values in meter.bits(_dev_tokens(meter, dev)) for x in values]
             write_json(folder / "surprisal.json", results(meter, dataset, rows, dev, request.per_cell))
             record |= {"steps": 0, "examples_seen": 0, "seconds": 0.0, "dev_loss": sum(bits) / len(bits) * math.log(2)}
             record |= {"revision": hub.revision(source), "device": device.type}

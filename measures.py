@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -55,6 +56,11 @@ def default_folder(name: str, dataset: Dataset, seed: int) -> Path:
     return Path("runs") / f"mlm-{name}-{Path(dataset.name).name}-seed{seed}"
 
 
+def as_normally_written(sentence: str) -> str:
+    """COGS sets its full stop apart, which surprises a pretrained model. Ours get the same tokens either way."""
+    return re.sub(r" (?=[.,?!](?: |$))", "", sentence)
+
+
 def vocabulary(rows: list[Row]) -> list[str]:
     return sorted({word.lower() for row in rows for word in data.words(row.sentence)})
 
@@ -102,12 +108,12 @@ def profile(meter: _Meter, train: list[Row], sources: dict[str, list[Probe]]) ->
     texts = [probe.whole for probe in sources["generated"] if probe.structure == "intransitive_thing"][:1]
     if set(EXAMPLE.lower().split()) <= set(vocabulary(train)):
         texts = [EXAMPLE]
-    return [(word, round(bits, 4)) for text in texts for word, bits in meter.words([meter.written(text)])[0]]
+    return [(word, round(bits, 4)) for text in texts for word, bits in meter.words([as_normally_written(text)])[0]]
 
 
 def surprisal_of(meter: _Meter, sources: dict[str, list[Probe]], train: list[Row], dev_tokens: list[int]) -> Record:
     """All that a run's surprisal.json holds. Its baselines are chance, and add-one counts of training's tokens."""
-    counts = Counter(token for row in train for token in meter.pieces(meter.written(row.sentence)))
+    counts = Counter(token for row in train for token in meter.pieces(as_normally_written(row.sentence)))
     size = meter.model.config.vocab_size
     total = counts.total() + size
     unigram = {token: math.log2(total / (counts[token] + 1)) for token in range(size)}
@@ -137,7 +143,7 @@ def link(meter: _Meter, path: Path, given: Format) -> dict[str, Any]:
             raise UserError(f"{path}: a sentence is empty, or holds {MASK}")
         meter.check(row.sentence)
         site = next(iter(probes.from_row(row._replace(category=row.kind))), None)
-        items.append({"text": meter.written(row.sentence), "at": site, "correct": not cause})
+        items.append({"text": as_normally_written(row.sentence), "at": site, "correct": not cause})
         groups["category", row.kind].append(items[-1])
         if site and site.structure in ("cp", "pp"):
             groups["depth", f"{site.structure} {site.depth:2}"].append(items[-1])

@@ -6,10 +6,13 @@ python probes.py --challenge --out challenge.tsv  longer and otherwise combined 
 
 import random
 import re
-from bisect import insort
+import unicodedata
+from bisect import bisect_right, insort
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import controls
 import data
@@ -24,6 +27,9 @@ from targets import Frames, distinct, edges_of
 DEPTHS = range(1, 13)
 PER_CELL = 100
 FAMILIAR = 5  # a slot takes the words that training has there this often, or else its commonest few
+MAX_CHARACTERS = 1_000_000  # in a user's text; a long novel has about as many
+_MARK = "\u0301"  # stands for every combining mark, and for the invisible joiners
+_WORD = re.compile(rf" ?(?:\w[\w{_MARK}]*(?:['’-]\w[\w{_MARK}]*)*|\S{_MARK}*)")
 
 
 def one_mask(sentence: str) -> str:
@@ -32,6 +38,33 @@ def one_mask(sentence: str) -> str:
     if sentence.count(MASK) != 1:
         raise UserError(f"the sentence needs one {MASK}, and has {sentence.count(MASK) or 'none'}")
     return sentence
+
+
+def spaced_words(text: str) -> list[str]:
+    """A user's text as data.words splits it, but never at a combining mark. A word keeps one space before it."""
+    text = " ".join(text.split())
+    marks = {ord(c): _MARK for c in set(text) if unicodedata.category(c) in ("Mn", "Mc", "Me", "Cf")}
+    return [text[word.start() : word.end()] for word in _WORD.finditer(text.translate(marks))]
+
+
+def by_part(parts: Sequence[str], offsets: Sequence[tuple[int, int]], values: Sequence[Any]) -> list[list[Any]]:
+    """For each part of a text, the values of the tokens that start in it."""
+    ends = list(accumulate(map(len, parts[:-1])))
+    found: list[list[Any]] = [[] for _ in parts]
+    for (start, _), value in zip(offsets, values, strict=True):
+        found[bisect_right(ends, start)].append(value)
+    return found
+
+
+def check_length(text: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise UserError(f"the text is longer than the limit of {MAX_CHARACTERS:,} characters")
+
+
+def check_whole_words(before: str, target: str, after: str) -> None:
+    for pair in before[-1:] + target[:1], target[-1:] + after[:1]:
+        if len(pair) == 2 and len(spaced_words(pair)) == 1 and len(pair.strip()) == 2:
+            raise UserError(f"{MASK} must stand for whole words: put all of the word in the target")
 
 
 def lexicon_of(train: list[Row], usable: Callable[[str], bool] = bool) -> Lexicon:

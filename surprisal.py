@@ -1,63 +1,83 @@
-"""Surprisal under a run of train_mlm.py, or under a BERT or a GPT-2 from the hub or a folder.
+"""Surprisal under a run of train_mlm.py, or under a language model from the hub or a folder. See docs/stimuli.md.
 
-    python surprisal.py --run DIR --probes FILE     FILE's columns, plus surprisal_bits, as TSV
-    python surprisal.py --run distilbert/distilgpt2 --sentences FILE     a row for each word
-    python surprisal.py --run DIR --pairs FILE      `sentence_good` against `sentence_bad`, as in BLiMP
-    python surprisal.py --run DIR --verdicts FILE   set it against a parser's correctness, from evaluate.py
-
-A probe file has a header, a `sentence` column with one [MASK] in each row, a `target` column, and any others.
-A target of several word pieces is scored from left to right: each piece given those before it, with those after it
-masked, summed. A probe without final punctuation gets a full stop, as all training sentences have one.
+python surprisal.py --run distilbert/distilgpt2 --sentences FILE     a row for each word
+python surprisal.py --run DIR --sentences FILE --by item             a word or region a row, scored in context
+python surprisal.py --run DIR --pairs FILE      `sentence_good` against `sentence_bad`, as in BLiMP
+python surprisal.py --run DIR --probes FILE     of each row's `target`, at the [MASK] of its `sentence`
+python surprisal.py --run DIR --verdicts FILE   set it against a parser's correctness, from evaluate.py
 """
 
+import argparse
+import functools
+import importlib.util
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from tokenizers import Tokenizer
 
 import data
 import devices
+import probes
 import run_folder
 import t5_load
-from cli import Argv, Flags, UserError, command, notice, read_json, settings, write_json
+from cli import Argv, Flags, UserError, command, notice, number, read_json, settings, write_json
 from hub import fetch
 from measures import link, measure  # noqa: F401 (measure was released here)
 from model import Bert
-from probes import MASK, Probe, one_mask
-from reader import Format, plain, read_table, tsv
+from probes import MASK, Probe
+from reader import Format, plain, read_roles, tsv
 from training import pad
 
-if TYPE_CHECKING:
-    from sentences import LeftToRight, Words
+_BERT_TOKENS = {"cls_token": "[CLS]", "sep_token": "[SEP]", "mask_token": MASK, "unk_token": "[UNK]"}
+_AnyMeter = Any  # a Meter, or a sentences.LeftToRight
 
 
 class Query(NamedTuple):
+    """One forward pass: how likely is it that the token at `site` is one of the `answers`?"""
+
     ids: list[int]
     site: int
-    answers: list[int]  # their probabilities are summed
+    answers: list[int]
     shift: int
 
 
 class Meter:
-    """Measures surprisal, in bits."""
+    """Measures surprisal under a masked model, in bits.
+
+    A target of several tokens is scored from left to right: each given those before it, with those after it masked.
+    """
 
     masked = True
 
-    def __init__(self, model: Bert, tokenizer: Tokenizer) -> None:
-        self.model, self.tokenizer, self.known = model.eval(), tokenizer, dict[str, list[int]]()
-        ids, special = tokenizer.get_vocab(), ("[CLS]", "[SEP]", MASK, "[UNK]")
-        if not ids.keys() >= set(special) or ids.get("[PAD]") != 0:
-            raise UserError(f"the tokenizer is not BERT's: it needs {', '.join(special)}, and [PAD] as token 0")
-        self.start, self.end, self.mask, self.unknown = (ids[token] for token in special)
+    def __init__(self, model: Any, tokenizer: Tokenizer, special: dict[str, int] | None = None) -> None:
+        """`special` has the tokenizer's cls_token, sep_token, mask_token and unk_token, if they are not BERT's."""
+        if special is None:
+            special = _ids_of(_BERT_TOKENS, tokenizer)
+            if len(special) < len(_BERT_TOKENS) or tokenizer.token_to_id("[PAD]") != 0:
+                raise UserError(f"the tokenizer needs {', '.join(_BERT_TOKENS.values())}, and [PAD] as token 0")
+        elif not special.keys() >= {"cls_token", "sep_token", "mask_token"}:
+            raise UserError("the tokenizer of a masked model needs a cls_token, a sep_token and a mask_token")
+        else:
+            tokenizer.encode_special_tokens = True  # a user's text that looks like one is only text
+        self.model = model.eval()
+        self.tokenizer = tokenizer
+        self.start, self.end, self.mask = special["cls_token"], special["sep_token"], special["mask_token"]
+        self.unknown = special.get("unk_token")
+        self.window = model.config.max_position_embeddings
+        self.known: dict[str, list[int]] = {}
+        self.say_once = functools.cache(notice)
 
     def pieces(self, text: str) -> list[int]:
-        for word in (words := text.split()):
+        """BERT's tokens, which for a word are the same wherever it stands."""
+        words = text.split()
+        for word in words:
             if word not in self.known:
                 self.known[word] = self.tokenizer.encode(word, add_special_tokens=False).ids
         return [token for word in words for token in self.known[word]]
@@ -65,45 +85,58 @@ class Meter:
     def is_one_token(self, word: str) -> bool:
         return len(self.pieces(word)) == 1
 
-    def written(self, sentence: str) -> str:
-        return sentence
+    def _tokens(self, parts: Sequence[str]) -> list[list[int]]:
+        """Of each part of a text. Other tokenizers than BERT's need to see all of it."""
+        if isinstance(self.model, Bert):
+            return list(map(self.pieces, parts))
+        encoding = self.tokenizer.encode("".join(parts), add_special_tokens=False)
+        return probes.by_part(parts, encoding.offsets, encoding.ids)
+
+    def _around_mask(self, probe: Probe) -> list[list[int]]:
+        """The tokens before the mask, of the target, and after it."""
+        before, after = " ".join(probe.sentence.split()).split(MASK)
+        space = " " if before.endswith(" ") else ""
+        return self._tokens([before.rstrip(), space + " ".join(probe.target.split()), after])
 
     def target(self, probe: Probe) -> list[int]:
-        return self.pieces(probe.target)
+        return self._around_mask(probe)[1]
 
     def probe(self, sentence: str, target: str, shift: int = 0) -> Probe:
         """A user's, checked."""
-        sentence = one_mask(sentence)
-        if not self.pieces(target) or {self.unknown, self.mask} & set(self.pieces(target)):
+        probe = Probe(probes.one_mask(sentence), target, "", 0, shift)
+        before, tokens, after = self._around_mask(probe)
+        if not isinstance(self.model, Bert):
+            if shift:
+                raise UserError("only a BERT takes a `shift`")
+            text_before, text_after = probe.sentence.split(MASK)
+            probes.check_whole_words(text_before, target, text_after)
+        if not tokens or not target.strip() or {self.unknown, self.mask} & set(tokens):
             raise UserError(f"the tokenizer cannot spell the target {target!r}" if target else "no target")
-        before, after = sentence.split(MASK)
-        apart = self.pieces(before) + self.pieces(target) + self.pieces(after)
-        if self.pieces(before + target + after) != apart or target.startswith("##"):
+        if isinstance(self.model, Bert) and (self.pieces(probe.whole) != before + tokens + after or target[:2] == "##"):
             raise UserError(f"{MASK} must stand for whole words: put all of the word in the target")
-        self.queries(probe := Probe(sentence, target, "", 0, shift))
+        self.queries(probe)
         return probe
 
+    def _queries(self, before: list[int], target: list[int], after: list[int], shift: int = 0) -> Iterator[Query]:
+        for i, token in enumerate(target):
+            ids = [self.start, *before, *target[:i], *[self.mask] * (len(target) - i), *after, self.end]
+            yield Query(ids, 1 + len(before) + i, [token], shift)
+
     def queries(self, probe: Probe) -> list[Query]:
-        """One for each piece of the target."""
-        before, after = map(self.pieces, probe.sentence.split(MASK))
-        target = self.pieces(probe.target)
-        length, limit = len(before + target + after) + 2 + probe.shift, self.model.config.max_position_embeddings
-        if length > limit:
-            raise UserError(f"the sentence takes {length} positions, and the model has {limit}")
-        return [
-            Query(
-                [self.start, *before, *target[:i], *[self.mask] * len(target[i:]), *after, self.end],
-                1 + len(before) + i,
-                [piece],
-                probe.shift,
-            )
-            for i, piece in enumerate(target)
-        ]
+        """One for each token of the target."""
+        before, target, after = self._around_mask(probe)
+        length = len(before + target + after) + 2 + probe.shift
+        if length > self.window:
+            raise UserError(f"the sentence takes {length} positions, and the model has {self.window}")
+        return list(self._queries(before, target, after, probe.shift))
 
     @torch.inference_mode()
     def ask(self, queries: Sequence[Query]) -> list[float]:
-        device, bits = self.model.embedding.weight.device, [0.0] * len(queries)
-        for group in data.pieces([len(query.ids) for query in queries], 4096, max_padding=0):
+        """The surprisal of each query's answers. A batch has sentences of one length."""
+        device = self.model.embedding.weight.device
+        max_tokens = 4096 if isinstance(self.model, Bert) else 512  # ours has logits only at the sites
+        bits = [0.0] * len(queries)
+        for group in data.pieces([len(query.ids) for query in queries], max_tokens, max_padding=0):
             ids, sites, answers, shifts = zip(*(queries[i] for i in group), strict=True)
             batch = pad(ids).to(device)
             places = torch.tensor([i * batch.shape[1] + site for i, site in enumerate(sites)], device=device)
@@ -115,48 +148,112 @@ class Meter:
                 bits[i] = max(0.0, -nats / math.log(2))
         return bits
 
+    def _sums(self, targets: Iterable[Iterable[Query]]) -> Iterator[float]:
+        """The surprisal of each target, given as its queries. Only some are held at a time."""
+        left = map(list, targets)
+        while asked := list(islice(left, 8192)):
+            bits = iter(self.ask([query for queries in asked for query in queries]))
+            yield from (sum(islice(bits, len(queries))) for queries in asked)
+
     def word(self, items: Sequence[Probe]) -> list[float]:
         """The surprisal of each target."""
-        asked = [self.queries(probe) for probe in items]
-        bits = iter(self.ask([query for queries in asked for query in queries]))
-        return [sum(next(bits) for _ in queries) for queries in asked]
+        return list(self._sums(map(self.queries, items)))
 
     def any_of(self, items: Sequence[Probe], words: Sequence[str]) -> list[float]:
-        """The surprisal that each mask is one of these one-piece words."""
+        """The surprisal that each mask is one of these one-token words."""
         answers = [self.pieces(word)[0] for word in words]
         return self.ask([self.queries(probe)[0]._replace(answers=answers) for probe in items])
 
     def sentence(self, text: str) -> list[Probe]:
         """Each word masked in turn."""
-        words = data.words(text)
+        words = [word.strip() for word in probes.spaced_words(text)]
         return [Probe(" ".join([*words[:i], MASK, *words[i + 1 :]]), word, "", 0) for i, word in enumerate(words)]
 
     def check(self, sentence: str) -> None:
-        self.queries(Probe(f"{MASK} {' '.join(data.words(sentence))}", "", "", 0))
+        probes.check_length(sentence)
+        if max(map(len, self._tokens(probes.spaced_words(sentence))), default=0) > self.window - 2:
+            raise UserError(f"a word takes more than the model's {self.window} positions")
 
-    def words(self, texts: Sequence[str]) -> "list[Words]":
+    def _each_word(self, words: list[str]) -> Iterator[Iterator[Query]]:
+        """In a text that is too long for the model, a word stands in the middle of a window of its own."""
+        targets = self._tokens(words)
+        tokens = [token for target in targets for token in target]
+        size = self.window - 2
+        if len(tokens) > size:
+            self.say_once(f"long texts are scored through a window of {self.window} tokens, centred on each word")
+        start = 0
+        for target in targets:
+            end = start + len(target)
+            left = max(0, min((start + end - size) // 2, len(tokens) - size))
+            yield self._queries(tokens[left:start], target, tokens[end : left + size])
+            start = end
+
+    def words(self, texts: Sequence[str]) -> list[list[tuple[str, float]]]:
         """Pseudo-surprisal: each word is masked, and the model sees all the others."""
-        each = list(map(self.sentence, texts))
-        bits = iter(self.word([probe for items in each for probe in items]))
-        return [[(probe.target, next(bits)) for probe in items] for items in each]
+        split = list(map(probes.spaced_words, texts))
+        bits = self._sums(queries for words in split for queries in self._each_word(words))
+        return [[(word.strip(), next(bits)) for word in words] for words in split]
 
 
-def open_model(source: str, device: torch.device) -> "Meter | LeftToRight":
+# ---------------------------------------------------------------- the command: a user's model, and a user's stimuli
+
+
+def _ids_of(tokens: dict[str, Any], tokenizer: Tokenizer) -> dict[str, int]:
+    """Of those special tokens that the tokenizer has."""
+    ids = {name: tokenizer.token_to_id(token) for name, token in tokens.items() if isinstance(token, str)}
+    return {name: number for name, number in ids.items() if number is not None}
+
+
+def _open_ours(source: str, kind: str | None, device: torch.device) -> _AnyMeter:
     import gpt2
+    from sentences import LeftToRight
+
+    if kind == "bert":
+        return Meter(t5_load.load_bert(source).to(device), t5_load.load_tokenizer(source))
+    if kind != "gpt2":
+        raise UserError(f"{source} is a model of type {kind!r}")
+    model, tokenizer = gpt2.load(source).to(device), t5_load.load_tokenizer(source)
+    return LeftToRight(model, tokenizer, _ids_of(gpt2.special_tokens(source), tokenizer))
+
+
+def open_model(source: str, device: torch.device) -> _AnyMeter:
+    """Our own runs, BERT and GPT-2 go through our own code, and any other model through `transformers`."""
     from sentences import LeftToRight
     from systems import cbr
 
-    if (Path(source) / "run.json").exists() or (Path(source).is_dir() and not (Path(source) / "config.json").exists()):
-        flags = run_folder.finished(Path(source), "mlm")["flags"]
+    folder = Path(source)
+    if (folder / "run.json").exists() or (folder.is_dir() and not (folder / "config.json").exists()):
+        flags = run_folder.finished(folder, "mlm")["flags"]
         if flags["arch"] == "cbr":
-            model = t5_load.load_own(Path(source), "model.safetensors", cbr.Config, cbr.LanguageModel)
-            return LeftToRight(model.to(device), t5_load.load_tokenizer(source))
-        source = flags["model"] if flags["arch"] == "gpt2" else source
-    if (kind := t5_load.type_of(read_json(fetch(source, "config.json")))) not in ("bert", "gpt2"):
-        raise UserError(f"{source} is a model of type {kind!r}; surprisal needs a BERT or a GPT-2")
-    if kind == "gpt2":
-        return LeftToRight(gpt2.load(source).to(device), t5_load.load_tokenizer(source))
-    return Meter(t5_load.load_bert(source).to(device), t5_load.load_tokenizer(source))
+            network = t5_load.load_own(folder, "model.safetensors", cbr.Config, cbr.LanguageModel)
+            return LeftToRight(network.to(device), t5_load.load_tokenizer(source))
+        if flags["arch"] == "bert":
+            return _open_ours(source, "bert", device)
+        source = flags["model"]
+    kind = t5_load.type_of(read_json(fetch(source, "config.json")))
+    try:
+        return _open_ours(source, kind, device)
+    except UserError as error:
+        if not importlib.util.find_spec("transformers"):
+            advice = 'beyond a plain BERT or GPT-2, surprisal needs: pip install "transformers>=5,<6"'
+            raise UserError(f"{error}; {advice}") from error
+        if kind in ("bert", "gpt2"):
+            notice(f"{error}; so it is left to transformers")
+    from systems import pretrained
+
+    model, tokenizer, special = pretrained.load(source)
+    return (Meter if model.masked else LeftToRight)(model.to(device), tokenizer, _ids_of(special, tokenizer))
+
+
+def configure(meter: _AnyMeter, window: int | None, correct_boundaries: bool) -> None:
+    if window is not None:
+        if not isinstance(window, int) or not 4 <= window <= meter.window:
+            raise UserError(f"the window must have between 4 tokens and the model's {meter.window}")
+        meter.window = window
+    if correct_boundaries:
+        if meter.masked:
+            raise UserError("only a model that reads from left to right needs its boundaries corrected")
+        meter.correct_boundaries()
 
 
 @dataclass(frozen=True)
@@ -164,75 +261,114 @@ class Request(Format):
     probes: Path = Path()
     unit: str = "bits"
     as_written: bool = False
+    columns: str | None = None
 
 
-def warn_of_new_words(meter: "Meter | LeftToRight", record: run_folder.Record, used: set[str]) -> None:
-    trained, unknown = set(record.get("vocabulary") or used), meter.unknown if isinstance(meter, Meter) else None
-    if new := sorted(word for word in used if word not in trained or unknown in meter.pieces(word)):
-        notice(f"warning: {len(new)} word(s) that training never had: {', '.join(new[:30])}{'...' * (len(new) > 30)}")
+def warn_of_new_words(meter: _AnyMeter, record: run_folder.Record, used: set[str]) -> None:
+    if record.get("vocabulary"):
+        new = sorted({word.lower() for word in used} - set(record["vocabulary"]))
+        if new:
+            listed = ", ".join(new[:30]) + ("..." if len(new) > 30 else "")
+            notice(f"warning: {len(new)} word(s) that training never had: {listed}")
+    unknown = sorted(word for word in used if meter.unknown in meter.pieces(word))
+    if unknown:
+        token = meter.tokenizer.id_to_token(meter.unknown)
+        notice(f"warning: {len(unknown)} word(s) are unknown to the model, and scored as {token}: {' '.join(unknown)}")
 
 
-def score_probes(meter: "Meter | LeftToRight", record: run_folder.Record, args: Request) -> str:
-    table = read_table(args.probes, Format.of(args), names=("sentence", "target"))
-    texts, targets, shifts = (table.column([name]) for name in ("sentence", "target", "shift"))
-    column = f"surprisal_{args.unit}"
-    if table.header is None or texts is None or targets is None:
-        raise UserError(f"{args.probes} needs a header with a `sentence` and a `target` column")
-    if plain(column) in map(plain, table.header):
-        raise UserError(f"{args.probes} already has a {column} column: rename it")
+def score_probes(meter: _AnyMeter, record: run_folder.Record, args: Request) -> str:
+    names = {"sentence": ["sentence"], "target": ["target"]}
+    table, columns = read_roles(args.probes, Format.of(args), names, list(names))
+    header = table.header or list(map(table.label, range(table.width)))
+    shifts = table.column(["shift"])
+    added = f"surprisal_{args.unit}"
+    if plain(added) in map(plain, header):
+        raise UserError(f"{args.probes} already has a {added} column: rename it")
     items, stops = [], 0
     for line, cells in table.rows:
-        sentence, target = re.sub(r"\[mask\]", MASK, cells[texts], flags=re.I), cells[targets]
-        shift = "0" if shifts is None else cells[shifts] or "0"
         try:
+            sentence, target = probes.one_mask(cells[columns["sentence"]]), cells[columns["target"]]
+            shift = "0" if shifts is None else cells[shifts] or "0"
             if not shift.isdecimal():
                 raise UserError(f"`shift` is a number of positions, not {shift!r}: rename the column if it is your own")
             if not args.as_written and not re.search(r"[.?!…][\"'”’)\s]*$", sentence.replace(MASK, target)):
-                sentence, stops = f"{sentence} .", stops + 1
+                sentence += "."
+                stops += 1
             items.append(meter.probe(sentence, target, int(shift)))
         except UserError as error:
             raise UserError(f"{args.probes}:{line}: {error}") from error
-    if stops and isinstance(meter, Meter):
+    if stops and meter.masked:
         notice(f"{stops} sentence(s) got a final full stop; --as-written leaves them alone")
-    used = {word.lower() for probe in items for word in data.words(probe.whole)}
-    warn_of_new_words(meter, record, used)
+    warn_of_new_words(meter, record, {word.strip() for probe in items for word in probes.spaced_words(probe.whole)})
     scale = 1 if args.unit == "bits" else math.log(2)
     rows = ([*cells, f"{bits * scale:.4f}"] for (_, cells), bits in zip(table.rows, meter.word(items), strict=True))
-    return tsv([[*table.header, column], *rows])
+    return tsv([[*header, added], *rows])
 
 
-@command
-def main(argv: Argv = None) -> None:
+def _score_texts(meter: _AnyMeter, record: run_folder.Record, args: argparse.Namespace) -> None:
     import sentences
+
+    given, used = Format.of(args), set[str]()
+    if args.pairs:
+        lines = sentences.minimal_pairs(meter, args.pairs, given, args.unit, used)
+    elif args.by is None:
+        lines = sentences.word_by_word(meter, args.sentences, given, args.unit, used, args.words == "spaces")
+    else:
+        by = [name.strip() for name in args.by.split(",") if name.strip()]
+        lines = sentences.in_context(meter, args.sentences, given, args.unit, used, by)
+    sys.stdout.writelines(lines)
+    if meter.masked:
+        notice("this model is masked, so these are pseudo-surprisals: each word given all the others")
+    warn_of_new_words(meter, record, used)
+
+
+def _link_to_accuracy(meter: _AnyMeter, record: run_folder.Record, args: argparse.Namespace) -> None:
     import summary
 
+    name = f"{args.verdicts.resolve().parent.name}-{args.verdicts.stem.removeprefix('predictions-')}"
+    result = link(meter, args.verdicts, Format.of(args))
+    if record:
+        write_json(Path(args.run) / f"link-{name}.json", result)
+    print("\n".join(table.text() for table in summary.link_tables(name, [result])), end="")
+
+
+def _parse_flags(argv: Argv) -> argparse.Namespace:
     flags = Flags(__doc__)
-    flags.add_argument("--run", required=True, metavar="DIR_OR_HUB_NAME", help="a run of train_mlm.py, or a model")
+    add = flags.add_argument
+    add("--run", required=True, metavar="DIR_OR_HUB_NAME", help="a run of train_mlm.py, or a causal or masked model")
     job = flags.add_mutually_exclusive_group(required=True)
     job.add_argument("--probes", type=Path, metavar="FILE", help="a table with `sentence` and `target` columns")
     job.add_argument("--sentences", type=Path, metavar="FILE", help="one a line, or a table with a `sentence` column")
     job.add_argument("--pairs", type=Path, metavar="FILE", help="a table with `sentence_good` and `sentence_bad`")
     job.add_argument("--verdicts", type=Path, metavar="FILE", help="such as a parser run's predictions-gen.tsv")
-    flags.add_argument("--unit", choices=("bits", "nats"), default="bits", help="except for --verdicts (bits)")
-    flags.add_argument("--as-written", action="store_true", help="add no full stop to any probe")
-    flags.add_argument("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
+    add("--by", metavar="COLUMN[,COLUMN]", help="rows that agree in these are one text's words or regions ('': all)")
+    add("--words", choices=("punctuation", "spaces"), help="where words end; at spaces, a comma stays with its word")
+    add("--correct-boundaries", action="store_true", help="count the probability that a word ends for that word")
+    add("--window", type=number(int, 4), metavar="TOKENS", help="the most that the model sees (all its positions)")
+    add("--unit", choices=("bits", "nats"), default="bits", help="except for --verdicts (bits)")
+    add("--as-written", action="store_true", help="add no full stop to any probe")
+    add("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
     Format.add_flags(flags)
     args = flags.parse_args(argv)
-    meter, folder, given = open_model(args.run, devices.start(args.device)), Path(args.run), Format.of(args)
-    record = run_folder.read(folder) if (folder / "run.json").exists() else {}
+    if not args.sentences and (args.by is not None or args.words):
+        raise UserError("--by and --words are for --sentences")
+    if args.verdicts and (args.correct_boundaries or args.window):
+        raise UserError("--verdicts has no use for --correct-boundaries or --window")
+    return args
+
+
+@command
+def main(argv: Argv = None) -> None:
+    args = _parse_flags(argv)
+    meter = open_model(args.run, devices.start(args.device))
+    configure(meter, args.window, args.correct_boundaries)
+    record = run_folder.read(Path(args.run)) if Path(args.run, "run.json").exists() else {}
     if args.probes:
-        return print(score_probes(meter, record, settings(Request, args)), end="")
-    if not args.verdicts:
-        score, used = sentences.word_by_word if args.sentences else sentences.minimal_pairs, set[str]()
-        sys.stdout.writelines(score(meter, args.sentences or args.pairs, given, args.unit, used))
-        if isinstance(meter, Meter):
-            notice("this model is masked, so these are pseudo-surprisals: each word given all the others")
-        return warn_of_new_words(meter, record, used)
-    name = f"{args.verdicts.resolve().parent.name}-{args.verdicts.stem.removeprefix('predictions-')}"
-    result = link(meter, args.verdicts, given)
-    if record:
-        write_json(folder / f"link-{name}.json", result)
-    print("\n".join(table.text() for table in summary.link_tables(name, [result])), end="")
+        print(score_probes(meter, record, settings(Request, args)), end="")
+    elif args.verdicts:
+        _link_to_accuracy(meter, record, args)
+    else:
+        _score_texts(meter, record, args)
 
 
 if __name__ == "__main__":
