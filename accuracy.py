@@ -178,8 +178,6 @@ def tables_of(records: Sequence[Record], found: dict[str, System]) -> list[Table
     metric = METRICS[(ours[0].gen + ours[0].test)[0]["metric"]]
     note = f"{metric} in per cent; with several seeds, mean ± standard deviation. {_sizes(ours)} "
     note += f"Published figures are from {others.source}. " if others.source else ""
-    if any(len({r.get("checksum") for s in ours for r in getattr(s, split)}) > 1 for split in ("gen", "test")):
-        note += "Not all were scored on the same version of the data. "
     title = f"Table 4. Accuracy on {data}" if all(map(is_the_papers, records)) else f"Accuracy on {data}"
     header = ["system", "seeds", *(HEADINGS.get(c, c.replace("_", " ")) for c in columns)]
     main = Table(title, header, rows, (note + caveats(found)).strip(), remarks=remarks)

@@ -16,7 +16,6 @@ import paper
 import summary
 from cli import printable
 from findings import bits
-from measures import PLACES
 from run_folder import Record
 
 STYLE: dict[Any, Any] = {"text.parse_math": False, "svg.hashsalt": "nanocogs", "svg.fonttype": "none"}
@@ -114,69 +113,44 @@ def surprisal(records: Sequence[Record]) -> _Drawn:
 
 @styled
 def surprisal_controls(records: Sequence[Record]) -> _Drawn:
-    """Animacy, depth at equal length, and one sentence word by word, for the runs that measured them."""
-    measured = [run for run in records if "pp_at_15" in run["surprisal"]["generated"]["cells"]]
-    if not (groups := summary.group(measured, "mlm")):
+    """Depth apart from length, for the runs that measured it. Joined points have one length."""
+    groups = summary.group([run for run in records if "pp_at_15" in run["surprisal"]["generated"]["cells"]], "mlm")
+    if not groups:
         return []
-    figure = _figure(10, len(groups))
-    panels = figure.subplot_mosaic([["animate", "thing"], ["cp", "pp"], ["words", "words"]])
-    panels["thing"].sharey(panels["animate"])
-    words = [word for word, _ in measured[0]["surprisal"]["profile"]]
+    figure, panels = by_depth("bits at the mask (joined points have one length)", len(groups))
     for (name, runs), style in zip(groups.items(), styles(groups).values(), strict=True):
-        for kind in "animate", "thing":
-            line(panels[kind], dict(enumerate(bits(runs, f"{at}_{kind}") for at in PLACES)), name, **style)
         for structure in (key for key in runs[0]["surprisal"]["generated"]["cells"] if "_at_" in key):
             line(panels[structure[:2]], {depth: bits(runs, structure, depth) for depth in _DEPTHS}, name, **style)
-        profiles = [found for found in (run["surprisal"]["profile"] for run in runs) if [w for w, _ in found] == words]
-        line(panels["words"], {i: [found[i][1] for found in profiles] for i in range(len(words))}, name, **style)
-    for kind, title in ("animate", "A PP on an animate noun"), ("thing", "A PP on a thing"):
-        panels[kind].set_xticks(range(4), ["object", "subject", "embedded\nsubject", "intransitive\nsubject"])
-        panels[kind].set(title=title, ylabel="bits at the preposition")
-    for structure, title in TITLES.items():
-        panels[structure].set(title=title, xlabel="depth (joined points have one length)", ylabel="bits at the mask")
-    panels["words"].set_xticks(range(len(words)), map(printable, words))
-    panels["words"].set(title="Word by word (a BERT sees the words on both sides)", ylabel="bits")
     return [(f"surprisal-controls-{summary.data_name(records[0])}", svg(figure))]
-
-
-def _heat_map(rows: dict[str, dict[str, list[float]]], xlabel: str) -> bytes:
-    """For each system and column, the mean over seeds."""
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    longest = max(map(len, columns))
-    figure = _figure(1.2 + 0.2 * len(rows) + min(longest, 60) / 17, 0)
-    axes = figure.subplots()
-    means = [[mean(row.get(column) or [math.nan]) for column in columns] for row in rows.values()]
-    mesh = axes.pcolormesh(means, cmap="viridis", vmin=0, vmax=100, edgecolors="white", linewidth=0.5)
-    axes.set_xticks([x + 0.5 for x in range(len(columns))], map(printable, columns), rotation=90, fontsize=8)
-    axes.set_yticks([y + 0.5 for y in range(len(rows))], map(printable, rows), fontsize=8)
-    axes.set(xlabel=xlabel, ylim=(len(rows), 0))
-    figure.colorbar(mesh, label="% correct", aspect=3 * len(rows) + 5, pad=0.02)
-    return svg(figure, legend=False)
 
 
 @styled
 def accuracy(records: Sequence[Record]) -> _Drawn:
-    """On gen, by depth of recursion and by category."""
-    systems = {name: system.gen for name, system in tabled.systems(records).items() if system.gen}
-    if not systems:
+    """A heat map of gen, with a row for each system and a column for each depth of recursion."""
+    systems = {
+        name: [r["depths"] for r in system.gen] for name, system in tabled.systems(records).items() if system.gen
+    }
+    places = sorted(
+        {(key, int(depth)) for seeds in systems.values() for by in seeds for key in TITLES for depth in by[key]}
+    )
+    if not places:
         return []
+
+    def cell(seeds: list[Record], structure: str, depth: int) -> float:
+        return mean([by[structure][str(depth)]["percent"] for by in seeds if str(depth) in by[structure]] or [math.nan])
+
     data, trained = summary.data_name(records[0]), summary.trained_depths(records)
-    every = [result["depths"] for results in systems.values() for result in results]
-    places = sorted({(structure, int(depth)) for by in every for structure in TITLES for depth in by[structure]})
-    depths, categories = {name: dict[str, list[float]]() for name in systems}, {}
-    for name, results in systems.items():
-        categories[name] = {category: tabled.percents(results, category) for category in results[0]["categories"]}
-        for structure, depth in places:
-            tallies = filter(None, (result["depths"][structure].get(str(depth)) for result in results))
-            depths[name][f"{structure.upper()} {depth}{'*' * (depth in trained)}"] = [t["percent"] for t in tallies]
-    maps = {"depth": (depths, "depth of recursion" + " (*: the training set has it)" * bool(trained))}
-    maps["category"] = categories, "category of gen"
-    suffix = "" if data == paper.DATA else f"-{data}"
-    return [
-        (f"accuracy-by-{key}{suffix}", _heat_map(rows, xlabel))
-        for key, (rows, xlabel) in maps.items()
-        if any(len(row) > 1 for row in rows.values())
-    ]
+    figure = _figure(1.6 + 0.2 * len(systems), 0)
+    axes = figure.subplots()
+    cells = [[cell(seeds, *place) for place in places] for seeds in systems.values()]
+    mesh = axes.pcolormesh(cells, vmin=0, vmax=100, edgecolors="white", linewidth=0.5)
+    columns = [f"{structure.upper()} {depth}{'*' * (depth in trained)}" for structure, depth in places]
+    axes.set_xticks([x + 0.5 for x in range(len(places))], columns, rotation=90, fontsize=8)
+    axes.set_yticks([y + 0.5 for y in range(len(systems))], map(printable, systems), fontsize=8)
+    axes.set_xlabel("depth of recursion" + " (*: the training set has it)" * bool(trained))
+    axes.invert_yaxis()
+    figure.colorbar(mesh, label="% correct", aspect=3 * len(systems) + 5, pad=0.02)
+    return [("accuracy-by-depth" if data == paper.DATA else f"accuracy-by-depth-{data}", svg(figure, legend=False))]
 
 
 def _used_number_ratios(run: Record) -> dict[int, list[float]]:
@@ -215,13 +189,10 @@ def curves(records: Sequence[Record]) -> _Drawn:
     for kind in "parser", "mlm":
         if groups := summary.group([record for record in records if record["curve"]], kind):
             figure = _figure(3.8, len(groups))
-            for axes, key in zip(figure.subplots(1, 2, sharey=True), ("loss", "dev_loss"), strict=True):
-                for name, style in styles(groups).items():
-                    for curve in (run["curve"] for run in groups[name]):
-                        axes.plot([p["seconds"] / 60 for p in curve], [p[key] for p in curve], label=name, **style)
-                axes.set(xlabel="minutes", title=f"{'dev' if key == 'dev_loss' else 'training'} loss, nats a label")
-                if kind == "parser":
-                    axes.set_yscale("log")
-                    axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
+            axes = figure.subplots()
+            for name, style in styles(groups).items():
+                for curve in (run["curve"] for run in groups[name]):
+                    axes.plot([p["seconds"] / 60 for p in curve], [p["dev_loss"] for p in curve], label=name, **style)
+            axes.set(xlabel="minutes", ylabel="dev loss, nats a label", ylim=(0, None))
             made.append((f"learning-curves-{kind}", svg(figure)))
     return made

@@ -17,14 +17,14 @@ INTRODUCTION = (
     "form (LF), a formula for its meaning. It is scored on unseen rows: “test” is like the training set, and “gen” is "
     "unlike it on purpose."
 )
+SECOND = "An LF counts as right if it means the same as the correct one."
 THE_PAPER = (
     "Jabbar and Kapur's “A case for pre-training in Compositional Generalization tasks” studies structures that "
     "training lacks: a prepositional phrase (PP) on the subject, as in “the cat on a mat slept”, and deeply nested "
     "clauses (CPs) or PPs. It measures a small BERT's surprisal, which is how unexpected it finds a word, and then "
-    "T5's accuracy as a parser."
+    f"T5's accuracy as a parser. {SECOND}"
 )
-FIRST = "The paper's first experiment masks one word of a sentence, and asks how unlikely a small BERT finds it."
-SECOND = "The paper's second experiment fine-tunes T5 on ReCOGS, and counts the LFs that mean the same as gold."
+FIRST = "Surprisal is how unlikely a model finds one word of a sentence, in bits."
 SOURCES = "the paper", "ours", "ours, changed"
 
 
@@ -106,27 +106,14 @@ def overview(panels: list[Panel]) -> Table:
 
 
 def surprisal(records: Sequence[Record]) -> list[str]:
-    """For language models of one data set."""
-    found = []
-    for name, runs in summary.group(records, "mlm").items():
-        said = f"“{name}” is {summary.about_model(runs[0])}."
-        places = "object_pp", "subject_pp", "embedded_subject_pp"
-        on_object, on_subject, embedded = (_mean(bits(runs, place)) for place in places)
-        if not math.isnan(embedded):
-            said += f" Moving a PP from an object to a subject changes its surprisal by {on_subject - on_object:+.1f}"
-            said += f" bits, or by {embedded - on_object:+.1f} if it keeps its position."
-        found.append(said)
-    return found
+    """What kinds of language model these are."""
+    kinds = {name.split(",")[0]: summary.about_model(runs[0]) for name, runs in summary.group(records, "mlm").items()}
+    return [f"“{name}” is {kind}." for name, kind in kinds.items()]
 
 
 def of_the_paper(records: Sequence[Record]) -> list[str]:
-    """The paper's T5s on its data."""
-    found = []
-    for panel in _table_4(records, "small") + _table_4(records, "base"):
-        published, ours, _ = panel.rows["test"]
-        if not math.isnan(ours):
-            found.append(f"{panel.note} It gets {percent(ours)}% of test right, and the paper's {published}%.")
-    return found
+    """How far our runs of its T5s came."""
+    return [panel.note for size in ("small", "base") for panel in _table_4(records, size)]
 
 
 def best(records: Sequence[Record]) -> list[str]:
@@ -144,6 +131,4 @@ def best(records: Sequence[Record]) -> list[str]:
 
 
 def sentences(models: Sequence[Record], parsers: Sequence[Record]) -> list[str]:
-    """All the answers."""
-    first = [said for runs in summary.by_data(models) for said in surprisal(runs)]
-    return first + of_the_paper(parsers) + [said for runs in summary.by_data(parsers) for said in best(runs)]
+    return [*surprisal(models), *of_the_paper(parsers), *(s for runs in summary.by_data(parsers) for s in best(runs))]

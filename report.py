@@ -34,18 +34,14 @@ p, li { overflow-wrap: anywhere } summary { color: #1558a8; cursor: pointer } .n
 table { border-collapse: collapse; font-size: 14px } tr:nth-child(even) { background: #f3f5f7 }
 th, td { padding: .15rem .6rem; text-align: left; vertical-align: top } th { border-bottom: 1px solid }
 .n { text-align: right; font-variant-numeric: tabular-nums } td.n { white-space: nowrap } .wide { overflow-x: auto }
-img { width: 100%; max-width: 60rem; margin-top: 1rem } details img, details td:first-child { min-width: 11rem }
+img { width: 100%; max-width: 60rem; margin-top: 1rem } details img, details td:not(.n) { min-width: 11rem }
 details img { min-width: 44rem } .both { display: flex; flex-wrap: wrap; gap: 0 2rem }
 .both > div { flex: 1 1 28rem; min-width: 0 } .both td { padding: 0 .6rem } .both h3 { margin-top: .6rem }
 .both td + td { white-space: nowrap }
 """
 PAPERS, CONTROLS = "The paper's figures beside ours", "Is it the structure that surprises, or its position and length?"
-_FEW = 20  # so many runs' learning curves can be told apart
 Figure = tuple[str, bytes]  # name, SVG
 Part = Table | Figure | str  # or a paragraph
-
-
-# ---------------------------------------------------------------- finding the records
 
 
 def outside(path: Path, result: scoring.Result) -> Record:
@@ -133,9 +129,6 @@ def keep(records: list[Record], folder: Path) -> None:
             notice(f"wrote {path}")
 
 
-# ---------------------------------------------------------------- tables of single rows
-
-
 def stored_verdicts(record: Record, result: scoring.Result | None) -> list[scoring.Verdict]:
     """From a run folder, shortest first. SLOG's gen sentences are not for a page that may be passed on."""
     labels = [label for label in record["scores"] if record["scores"][label] is result]
@@ -181,17 +174,14 @@ def rule_table(record: Record) -> list[Table]:
     return [Table(title, ["rule", "seen as gaps", "count"], rows, note, left=2)] if rows else []
 
 
-# ---------------------------------------------------------------- the page
-
-
-def _links(runs: list[Record]) -> list[Table]:
-    """Each language model's surprisal against each parser's verdicts, over the seeds that saw the same rows."""
+def _correlations(runs: list[Record]) -> list[Table]:
+    """Of each language model's surprisal with each parser's verdicts, over the seeds that saw the same rows."""
     tables = []
     for model, seeds in summary.group(runs, "mlm").items():
         for name in dict.fromkeys(name for run in seeds for name in run["link"]):
             links = [run["link"][name] for run in seeds if name in run["link"]]
             alike = [link for link in links if all(link[k].keys() == links[0][k].keys() for k in ("category", "depth"))]
-            tables += summary.link_tables(f"{model} against {name}", alike)
+            tables.append(summary.link_tables(f"{model} against {name}", alike)[-1])
     return tables
 
 
@@ -201,44 +191,32 @@ def sections(records: list[Record], plot: bool) -> dict[str, list[Part]]:
     def draw(figure: str, subject: Sequence[object]) -> list[Figure]:
         return getattr(importlib.import_module("figures"), figure)(subject) if plot and subject else []
 
-    records = summary.labelled(records)
-    parsers = sorted((record for record in records if record["kind"] == "parser"), key=lambda run: run["system"])
-    models = [record for record in records if record["kind"] == "mlm"]
-    models.sort(key=lambda run: (run["flags"]["arch"], run["flags"]["recipe"] != "paper", run["system"]))
+    records = sorted(summary.labelled(records), key=lambda run: (run["flags"].get("recipe") != "paper", run["system"]))
+    parsers, models = ([record for record in records if record["kind"] == kind] for kind in ("parser", "mlm"))
     parts: dict[str, list[Part]] = defaultdict(list)
-    answer: list[Part]
     if panels := findings.beside_the_paper(records):
         parts[PAPERS] += [findings.THE_PAPER, findings.overview(panels), *draw("overview", panels)]
-
     for runs in summary.by_data(models):
-        data = summary.data_name(runs[0])
-        if berts := [run for run in runs if run["flags"]["arch"] == "bert"]:
-            tables = summary.surprisal_tables(berts)
-            main = [table for table in tables if table.title.startswith("Table")]
-            answer = [findings.FIRST, *findings.surprisal(berts), *main, *draw("surprisal", berts)]
-            parts[f"Do structures that {data} lacks surprise a BERT?"] = answer
-            parts[CONTROLS] += [table for table in tables if table not in main]
+        for kind, masked in ("BERTs", True), ("Left-to-right models", False):
+            if chosen := [run for run in runs if (run["flags"]["arch"] == "bert") == masked]:
+                answer = parts[f"{kind}: do structures that {summary.data_name(runs[0])} lacks surprise them?"]
+                answer += [" ".join([findings.FIRST, *findings.surprisal(chosen)]), *draw("surprisal", chosen)]
+                for table in summary.surprisal_tables(chosen):
+                    (answer if table.title.startswith("Table") else parts[CONTROLS]).append(table)
         parts[CONTROLS] += draw("surprisal_controls", runs)
-        if others := [run for run in runs if run["flags"]["arch"] != "bert"]:
-            answer = [*summary.surprisal_tables(others), *draw("surprisal", others), *findings.surprisal(others)]
-            parts[f"Left-to-right models: do structures that {data} lacks surprise them?"] = answer
-        parts["Does a parser fail where a language model is surprised?"] += _links(runs)
-
-    if papers := list(filter(summary.is_the_papers, parsers)):
-        answer = [" ".join([findings.SECOND, *findings.of_the_paper(papers)]), *accuracy.accuracy_tables(papers)]
-        answer += [*draw("over_training", summary.by_data(parsers)[0]), *(t for run in papers for t in both_ways(run))]
-        parts["Does T5 parse as well as the paper reports?"] = answer
+        parts["Does a parser fail where a language model is surprised?"] += _correlations(runs)
+    errors: list[Part] = []
     for runs in summary.by_data(parsers):
-        ours = [run for run in runs if not summary.is_the_papers(run)]
-        answer = [*findings.best(runs), *accuracy.accuracy_tables(ours), *accuracy.exposure_tables(runs)]
-        answer += draw("accuracy", runs) + (draw("over_training", runs) if len(ours) == len(runs) else [])
-        answer += [table for seeds in summary.group(runs, "parser").values() for table in rule_table(seeds[0])]
-        parts[f"How well do parsers do on {summary.data_name(runs[0])}?"] = answer
+        answer = parts[f"How well do parsers do on {summary.data_name(runs[0])}?"]
+        answer += [*findings.best(runs), *accuracy.accuracy_tables(list(filter(summary.is_the_papers, runs)))]
+        answer += accuracy.accuracy_tables([run for run in runs if not summary.is_the_papers(run)])
+        answer += [*draw("over_training", runs), *draw("accuracy", runs), *accuracy.exposure_tables(runs)]
+        for first, *_ in summary.group(runs, "parser").values():
+            answer += rule_table(first)
+            errors += both_ways(first) or error_table(first)
+    parts["What do the errors look like?"] = errors
     parts["What else was scored?"] += accuracy.other_evaluations(parsers)
-    notable = [r for r in records if len(records) <= _FEW or "folder" in r or r["kind"] == "mlm" or r in papers]
-    parts["How did training go?"] += draw("curves", notable)
-    for seeds in summary.group([run for run in parsers if "folder" in run], "parser").values():
-        parts["What do the errors look like?"] += error_table(seeds[0])
+    parts["How did training go?"] += draw("curves", [run for run in records if "folder" in run])
     return {title: found for title, found in parts.items() if found}
 
 

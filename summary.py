@@ -17,11 +17,11 @@ from systems import OUTSIDE, Spec
 from tables import Table, percent, spread
 
 Groups = dict[str, list[Record]]
-RECIPES = dict.fromkeys(("paper", "converged"), "from random weights")
-RECIPES |= {"pretrained": "with no training here", "shifted": "from random weights, with sentences at random positions"}
+RECIPES = {"pretrained": "pretrained", "shifted": "random positions"}  # what the name of such a BERT says
 ARCHS = {
+    "bert": "a masked language model; unless called pretrained, it starts from random weights",
     "cbr": "Timkey and Linzen's cue-based retrieval model, from random weights: it has no positions",
-    "gpt2": "a pretrained left-to-right model, with no training here",
+    "gpt2": "a pretrained model, with no training here",
 }
 _LIMITS = {"max_steps": "up to {} steps", "minutes": "up to {} minutes", "epochs": "{} epochs"}
 _PHRASES = _LIMITS | {"expose_steps": "{} steps of exposure", "per_cell": "{} probes a kind", "keep": "{} weights"}
@@ -79,11 +79,10 @@ def _model_words(record: Record) -> list[str]:
         attention = {"learnt": "", "none": "no attention"}.get(flags["attention"], f"{flags['attention']} attention")
         return ["cue-based", attention, {1: "", 0: "no supertags"}.get(flags["alpha"], f"alpha {flags['alpha']:g}")]
     model = "BERT-tiny" if flags["model"] == paper.BERT else Path(flags["model"]).name
-    if flags["recipe"] == "pretrained":
-        return [model, "pretrained"]
-    if flags["recipe"] != "shifted" and not paper.departures(record):
+    if flags["recipe"] not in RECIPES and not paper.departures(record):
         return [model, "the paper's recipe"]
-    return [model, budget(record), in_words("lr", flags["lr"]), "random positions" * (flags["recipe"] == "shifted")]
+    trained = [budget(record), in_words("lr", flags["lr"])] if flags.get("lr") else []
+    return [model, *trained, RECIPES.get(flags["recipe"], "")]
 
 
 def system_name(record: Record) -> str:
@@ -174,10 +173,7 @@ def trained_depths(records: Sequence[Record]) -> set[int]:
 
 
 def about_model(record: Record) -> str:
-    flags = record["flags"]
-    if flags["arch"] == "bert":
-        return f"a BERT, {RECIPES.get(flags['recipe'], 'by a recipe of its own')}"
-    return ARCHS.get(flags["arch"], ARCHS["gpt2"])
+    return ARCHS[record["flags"]["arch"]]
 
 
 def spent(runs: list[Record]) -> str:

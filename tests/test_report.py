@@ -88,13 +88,14 @@ def test_escapes():
 def test_the_page_is_whole_and_users_text_stays_text(runs, tmp_path):
     scores = runs / "tagger/scores-gen-limit10.json"
     scores.write_text(scores.read_text().replace('"cp_recursion"', json.dumps(NASTY)))
-    (runs / "tagger/run.json").write_text(json.dumps(run_folder.read(runs / "tagger") | {"hardware": "<b>\n"}))
+    record = run_folder.read(runs / "tagger") | {"hardware": "<b>\n"}
+    (runs / "tagger/run.json").write_text(json.dumps(record | {"flags": record["flags"] | {"model": NASTY}}))
     main(args(runs, "--out", out := tmp_path / "report"))
     page = (out / "index.html").read_text()
     assert all(text in page for text in ("Table 1", "Table 2", "Table 3", "Accuracy on builtin", "on &lt;b&gt;"))
     assert "<b>" not in page and "http" not in page.replace("base64,", "\0").split("\0")[0]
-    assert page.count('src="') == page.count('src="data:') == len(list(out.glob("*.svg"))) == 5
-    assert NASTY in "".join(ElementTree.parse(next(out.glob("accuracy-by-category*"))).getroot().itertext())
+    assert page.count('src="') == page.count('src="data:') == len(list(out.glob("*.svg"))) == 4
+    assert NASTY in "".join(ElementTree.parse(out / "accuracy-by-depth-builtin.svg").getroot().itertext())
     assert NASTY not in (out / "tables.md").read_text() + (out / "tables.tex").read_text()
 
 
