@@ -189,7 +189,11 @@ def sections(records: list[Record], plot: bool) -> dict[str, list[Part]]:
     """The overview, and then each question with what answers it."""
 
     def draw(figure: str, subject: Sequence[object]) -> list[Figure]:
-        return getattr(importlib.import_module("figures"), figure)(subject) if plot and subject else []
+        if not plot or not subject:
+            return []
+        import figures
+
+        return getattr(figures, figure)(subject)
 
     records = sorted(summary.labelled(records), key=lambda run: (run["flags"].get("recipe") != "paper", run["system"]))
     parsers, models = ([record for record in records if record["kind"] == kind] for kind in ("parser", "mlm"))

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -261,3 +262,10 @@ def test_latex_splits_a_table_that_outgrows_the_page():
 def test_latex_never_leaves_more_than_ten_floats_waiting():
     pages = latex_file(Table(f"t{i}", ["a"], [[r"\end{table}"]]) for i in range(25)).split(r"\clearpage")
     assert [page.count(r"\begin{table}") for page in pages] == [10, 10, 5]
+
+
+def test_it_draws_when_imported_as_a_package(tmp_path):
+    (tmp_path / "nanocogs").symlink_to(ROOT)
+    code = f"from nanocogs import report; report.main([{str(ROOT / 'tests/format1/results/mlm.json')!r}])"
+    subprocess.run([sys.executable, "-E", "-c", code], cwd=tmp_path, check=True)
+    assert (tmp_path / "report/surprisal-by-depth-builtin.svg").exists()
