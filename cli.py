@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import importlib
 import io
 import json
 import math
@@ -56,15 +57,14 @@ def settings(kind: type[Settings], given: object) -> Settings:
     return kind(**{name: getattr(given, name) for name in names if hasattr(given, name)})
 
 
-def moved(module: str) -> Callable[[str], Any]:
-    """A module's __getattr__, for the names that an earlier release had there."""
+def moved(module: str, home: str = "released") -> Callable[[str], Any]:
+    """A module's __getattr__, for the names that an earlier release had there. They are now in `home`."""
 
     def find(name: str) -> Any:
         if not name.startswith("_"):
-            import released
-
-            if name in released.NAMES[module]:
-                return getattr(released, name)
+            found = importlib.import_module(__name__.removesuffix("cli") + home)
+            if name in (found.NAMES[module] if home == "released" else vars(found)):
+                return getattr(found, name)
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return find

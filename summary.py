@@ -10,12 +10,13 @@ import benchmarks
 import measures
 import paper
 import stats
-from cli import duration
+from cli import duration, moved
 from measures import PLACES, cells, interval  # noqa: F401 (released here)
 from run_folder import Record
 from systems import OUTSIDE, Spec
 from tables import Table, percent, spread
 
+__getattr__ = moved("summary", "accuracy")
 Groups = dict[str, list[Record]]
 RECIPES = {"pretrained": "pretrained", "shifted": "random positions"}  # what the name of such a BERT says
 ARCHS = {
@@ -213,12 +214,3 @@ def link_tables(name: str, links: Sequence[dict[str, Any]]) -> list[Table]:
                 rows.append([f"by category, as published: {system}, {data}", str(len(shared)), *map(rho, found)])
     header = ["", "n", *["rho"] * len(links)]
     return [*made, Table(f"Rank correlation of surprisal with accuracy: {name}", header, rows, note)]
-
-
-def __getattr__(name: str) -> Any:
-    """The names that a release had here. They need no torch, so they do not go through released.py."""
-    if name not in ("FREE", "System", "score", "systems", "percents", "accuracy_tables"):
-        raise AttributeError(f"module 'summary' has no attribute {name!r}")
-    import accuracy
-
-    return getattr(accuracy, name)
