@@ -17,6 +17,7 @@ from typing import Any, NoReturn, TypeVar
 
 Argv = Sequence[str] | None
 Settings = TypeVar("Settings")
+T = TypeVar("T")
 _TORCHRUN = all(map(os.environ.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")))  # others set some of these
 RANK, WORLD = (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if _TORCHRUN else (0, 1)
 QUIET = ContextVar("QUIET", default=False)  # the Python API gives no notices
@@ -51,6 +52,24 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
     return convert
 
 
+def flag(help: str, default: Any = None, group: str = "", **how: Any) -> Any:
+    """A dataclass field that is also a flag. Flags of one `group` exclude each other, and `how` goes to argparse."""
+    how |= {"action": "store_true"} if default is False else {}
+    return dataclasses.field(default=default, metadata={"help": help, "group": group, **how})
+
+
+def declare(flags: argparse.ArgumentParser, kind: type, without: Sequence[str] = ()) -> None:
+    """Add a flag for each field of the dataclass `kind` that `flag` made."""
+    groups: dict[str, Any] = {"": flags}
+    for field in dataclasses.fields(kind):
+        how = dict(field.metadata)
+        if "group" in how and field.name not in without:
+            group = how.pop("group")
+            if group not in groups:
+                groups[group] = flags.add_mutually_exclusive_group()
+            groups[group].add_argument(f"--{field.name.replace('_', '-')}", default=field.default, **how)
+
+
 def settings(kind: type[Settings], given: object) -> Settings:
     """The dataclass `kind`, with each field that `given` has. This is how flags go on from a `main`."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
@@ -68,6 +87,16 @@ def moved(module: str, home: str = "released") -> Callable[[str], Any]:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return find
+
+
+def gather(value: T) -> list[T]:
+    """Under torchrun, every process's value, in order of rank."""
+    values = [value] * WORLD
+    if WORLD > 1:
+        import torch.distributed
+
+        torch.distributed.all_gather_object(values, value)
+    return values
 
 
 def printable(text: str) -> str:

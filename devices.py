@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from cli import RANK, WORLD, UserError
+from cli import RANK, WORLD, UserError, gather  # noqa: F401 (gather was released here)
 from run_folder import Record, cpu_info
 
 T = TypeVar("T")
@@ -61,18 +61,17 @@ def choose_precision(device: torch.device, asked: str, record: Record) -> str:
     return record.get("precision") or (best_precision(device) if device.type == "cuda" else "fp32")
 
 
+def decoding_precision(device: torch.device, asked: str, record: Record) -> str:
+    """Unless one is asked for, the precision that the run was trained in, if this hardware has it."""
+    if asked == "auto" and best_precision(device) == "fp32":
+        return "fp32"
+    return choose_precision(device, asked, record)
+
+
 def autocast(device: torch.device, precision: str | None = None) -> torch.autocast:
     """The weights stay in fp32, and the products are in `precision`."""
     precision = precision or choose_precision(device, "auto", {})
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
-
-
-def gather(value: T) -> list[T]:
-    """Every process's value, in order of rank."""
-    values = [value] * WORLD
-    if WORLD > 1:
-        dist.all_gather_object(values, value)
-    return values
 
 
 def share(items: list[T]) -> list[T]:

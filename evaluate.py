@@ -1,6 +1,6 @@
 """Score a trained run, or anyone's file of predictions, and say why each miss is a miss.
 
-python evaluate.py --split gen                        the newest finished parser under runs/
+python evaluate.py --split gen                        the newest parser under runs/
 python evaluate.py --run DIR --split test --limit 300
 python evaluate.py --predictions FILE                 needs no model
 python evaluate.py --sentence "The cat on a mat slept."
@@ -10,108 +10,192 @@ import argparse
 import json
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import cli
 import data
 import run_folder
 import scoring
 import systems
-from cli import (
-    RANK,
-    WORLD,
-    Argv,
-    Flags,
-    UserError,
-    command,
-    is_stream,
-    notice,
-    number,
-    printable,
-    read_json,
-    settings,
-    write_json,
-    write_text,
-)
+from cli import RANK, WORLD, Argv, Flags, UserError, command, flag, notice, number, printable, settings
 from data import Row, typed  # noqa: F401 (typed was released here)
 from reader import Format
+from run_folder import Output, Record, Run
 from scoring import OLD_GEN, SAMPLED, Result, Verdict, describe_file, describe_split, known_faults  # noqa: F401
-from systems.base import Parser
 from training_run import PRECISIONS
+
+Parser = Any  # of any kind: see systems/base.py
+_COUNT: Record = {"type": number(int, 1), "metavar": "N"}
+_FILE: Record = {"type": Path, "metavar": "FILE"}
 
 
 @dataclass(frozen=True)
 class Request(Format):
-    """The flags, which `parse_flags` explains."""
+    """The flags."""
 
-    split: str | None = None
-    gold: Path | None = None
-    sentence: str | None = None
-    readings: bool = False
-    run: Path | None = None
-    predictions: Path | None = None
-    data: str | None = None
-    category: list[str] | None = None
-    limit: int | None = None
-    skip: int | None = None
-    metric: str = "semantic"
-    ignore_case: bool = False
-    errors: int = 0
-    verdicts: Path | None = None
-    json: bool = False
-    columns: str | None = None
-    unconstrained: bool = False
-    variables: str = "greedy"
-    max_length: int | None = None
-    step: int | None = None
-    device: str | None = None
-    precision: str = "auto"
-    extract: bool = False
+    split: str | None = flag("gen, or test if there is no gen", group="gold", choices=("dev", "test", "gen"))
+    gold: Path | None = flag("sentence, LF and category, in place of a split", group="gold", **_FILE)
+    sentence: str | None = flag("print this text's LF; with -, that of each line of stdin", group="gold")
+    readings: bool = flag("with --sentence and a grammar: every reading, and its probability", False)
+    run: Path | None = flag("a run folder, or the parent of --seeds (the newest parser)", group="system", type=Path)
+    predictions: Path | None = flag("a file of outputs, in place of a run", group="system", **_FILE)
+    data: str | None = flag("the data set (the run's own; for --predictions, recogs_v1)", metavar="NAME_OR_DIR")
+    category: list[str] | None = flag("score only this category; may be repeated", action="append", metavar="NAME")
+    limit: int | None = flag("a fixed sample of N rows of each category", **_COUNT)
+    skip: int | None = flag("leave out the rows that --limit N takes", **_COUNT)
+    metric: str = flag("f1 gives partial credit (semantic)", "semantic", choices=scoring.METRICS)
+    ignore_case: bool = flag("let letter case not count", False)
+    errors: int = flag("show N misses, with variables aligned", 0, type=number(int, 0), metavar="N")
+    verdicts: Path | None = flag("write each row's verdict here (a run's go in its folder)", **_FILE)
+    json: bool = flag("print one JSON object and nothing else", False)
+    columns: str | None = None  # Format declares it
+    unconstrained: bool = flag("for frames: take the model's first choice everywhere", False)
+    variables: str = "greedy"  # the decoding rule, which has three flags
+    max_length: int | None = flag("tokens to decode (from the input's length)", type=number(int, 1, 20_000))
+    step: int | None = flag("use the weights that --snapshots kept at this step", **_COUNT)
+    device: str | None = flag("cpu, cuda, cuda:N or mps (CUDA if there is one)")
+    precision: str = flag("auto takes the run's own, if the hardware has it", "auto", choices=PRECISIONS)
+    extract: bool = flag("for --predictions: take the answer out of each chat reply", False)
+    top_p: float = flag("with --sample: among the likeliest tokens that hold P (1)", 1.0, type=number(float, 1e-6, 1))
+    seed: int = flag("with --sample: the seed of its draws (0)", 0, type=number(int, 0))
+
+
+@command
+def main(argv: Argv = None) -> None:
+    args = settings(Request, parse_flags(argv))
+    if args.predictions:
+        return _report(*score_file(args), args)
+    folder = args.run or run_folder.newest_parser()
+    if seeds := run_folder.seeds_in(folder):
+        return _score_each(seeds, argv)
+    args = replace(args, run=folder, step=run_folder.step_to_score(folder, args.step))
+    run = Run.at(folder, args.step)
+    if not systems.Spec.of(run.record).is_the_papers or args.variables != "greedy" or args.sentence is not None:
+        return _use_a_system(run, args)
+
+    import decode  # only here, so that scoring a file of predictions needs no torch
+    import devices
+    import t5_load
+    from codec import Codec
+
+    # Load the gold rows.
+    rows, about = _gold(run.record, args)
+
+    # Load T5.
+    device = devices.start(args.device)
+    model = t5_load.load_t5(str(run.folder), run.weights).to(device)
+    codec = Codec(t5_load.load_tokenizer(str(run.folder)))
+    t5 = decode.Translator(model, codec, run.record, args.precision, args.max_length)
+
+    # Decode greedily. The outputs are stored as they come, so a stopped evaluation goes on where it was.
+    _suggest_limit(rows, device, args)
+    started = time.monotonic()
+    sentences = [row.sentence for row in rows]
+    fingerprint = run_folder.fingerprint(t5.settings(), run.files())
+    outputs, decoded = run_folder.decode_once(run.folder, fingerprint, sentences, t5.batches, t5.parse)
+    about |= _how_decoded(t5, outputs, decoded, started) | {"advice": decode.ADVICE}
+
+    # Judge each output against gold, by semantic exact match, and print the table.
+    verdicts = _judge(rows, outputs, about["metric"], args)
+    _report(verdicts, about, args, run)
+
+
+def _gold(record: Record, args: Request) -> tuple[list[Row], Result]:
+    """The rows that a run is scored on, and what the result says of them."""
+    if args.gold:
+        rows = data.read_rows(args.gold, Format.of(args))
+        about = describe_file(args.gold)
+    else:
+        given = Format.of(args)
+        dataset = data.find(args.data, "", given) if args.data else data.of_run(record["data"], given)
+        split = args.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
+        rows = dataset.rows(split)
+        about = describe_split(dataset, split, trained_on=not args.data)
+        if not args.data and about["checksum"] != record["data"]["checksums"].get(split):
+            notice(f"{about['gold']} has changed since this run was trained")
+    rows = select(rows, args)
+    about["metric"] = scoring.metric_for(rows, args.metric)
+    if record["flags"]["nonce"]:
+        rows = data.with_nonce(rows)
+        about["gold"] += " with made-up words"
+    if not record["finished"]:
+        about["unfinished"] = {"steps": args.step, "of": record["planned_steps"]}
+        notice(f"this run is unfinished: scoring its step {args.step:,}, of at most {record['planned_steps']:,}")
+    return rows, about
+
+
+def _judge(rows: list[Row], outputs: list[Output], metric: str, args: Request) -> list[Verdict]:
+    pairs = zip(rows, outputs, strict=True)
+    return [scoring.judge(row, output.lf, metric, args.ignore_case, output.hit_limit) for row, output in pairs]
+
+
+def _how_decoded(parser: Parser, outputs: list[Output], decoded: int, started: float) -> Result:
+    return {
+        "decoded": decoded,  # anew, and in so many seconds
+        "seconds": round(time.monotonic() - started, 1),
+        "hit_limit": sum(output.hit_limit for output in outputs),
+        "constrained": False,
+        "precision": parser.precision,
+        "device": str(parser.device).split(":")[0],
+    }
+
+
+def _suggest_limit(rows: list[Row], device: Any, args: Request) -> None:
+    if str(device) == "cpu" and len(rows) > 2000 and not args.limit:
+        limit = 50 if len({row.kind for row in rows}) > 1 else 300
+        few = len(data.sample(rows, limit))
+        saving = f"--limit {limit} scores a sample of {few:,} in about {few / len(rows):.0%} of the time"
+        notice(f"decoding {len(rows):,} sentences can take hours on a CPU; {saving}")
+
+
+def _report(verdicts: list[Verdict], about: Result, args: Request, run: Run | None = None) -> None:
+    """Add up the verdicts, store them in the run's folder, and print them."""
+    if RANK != 0:
+        return
+    result = scoring.summarize(verdicts, about["metric"], args.ignore_case) | about
+    result |= {key: getattr(args, key) for key in ("ignore_case", "limit", "skip", "category")}
+    result["caveat"] = about["caveat"].strip()
+    if run:
+        result |= {key: getattr(args, key) for key in ("max_length", "variables", "step")}
+        result |= {"hardware": run_folder.hardware(), "processes": WORLD}
+        name = label(replace(args, split=result.get("split")))
+        store(run, verdicts, result, name if run.record["finished"] else f"{name}-unfinished")
+    if args.verdicts:
+        cli.write_text(args.verdicts, scoring.verdicts_tsv(verdicts))
+    show(verdicts, result, args)
 
 
 def parse_flags(argv: Argv) -> argparse.Namespace:
     flags = Flags(__doc__)
-    gold, system, add = flags.add_mutually_exclusive_group(), flags.add_mutually_exclusive_group(), flags.add_argument
-    gold.add_argument("--split", choices=("dev", "test", "gen"), help="gen, or for --predictions the one that fits")
-    gold.add_argument("--gold", type=Path, metavar="FILE", help="sentence, LF and category, in place of a split")
-    gold.add_argument("--sentence", metavar="TEXT", help="print the LF of this text; with -, of each line of stdin")
-    system.add_argument("--run", type=Path, metavar="DIR", help="a run folder (the newest finished parser)")
-    system.add_argument("--predictions", type=Path, metavar="FILE", help="a file of outputs, in place of a run")
-    add("--data", metavar="NAME_OR_DIR", help="the data set (the run's own; for --predictions, recogs_v1)")
-    add("--category", action="append", metavar="NAME", help="score only this category; may be repeated")
-    add("--limit", type=number(int, 1), metavar="N", help="a fixed sample of N rows of each category")
-    add("--skip", type=number(int, 1), metavar="N", help="leave out the rows that --limit N takes")
-    add("--metric", choices=scoring.METRICS, default="semantic", help="f1 gives partial credit (semantic)")
-    add("--ignore-case", action="store_true", help="let letter case not count")
-    add("--errors", type=number(int, 0), default=0, metavar="N", help="show N misses, with variables aligned")
-    add("--verdicts", type=Path, metavar="FILE", help="write each row's verdict here (a run's go in its folder)")
-    add("--json", action="store_true", help="print one JSON object and nothing else")
-    add("--extract", action="store_true", help="for --predictions: take the answer out of each chat reply")
-    add("--unconstrained", action="store_true", help="for frames: take the model's first choice everywhere")
-    naming = flags.add_mutually_exclusive_group()
-    for flag, way, effect in (
+    cli.declare(flags, Request)
+    rule = flags.add_mutually_exclusive_group()
+    for name, way, effect in (
+        ("--sample", "sample", "for verbatim outputs: draw each token, in place of taking the likeliest"),
         ("--fresh-variables", "fresh", "for verbatim LFs: let all unused numbers compete as one choice"),
         ("--no-shared-piece", "unshared", "its control: greedy, but no number that shares its first token"),
     ):
-        naming.add_argument(flag, action="store_const", const=way, dest="variables", default="greedy", help=effect)
-    add("--readings", action="store_true", help="with --sentence and a grammar: every reading, and its probability")
-    add("--step", type=number(int, 1), metavar="N", help="use the weights that --snapshots kept at this step")
-    add("--precision", choices=PRECISIONS, default="auto", help="auto takes the run's own, if the hardware has it")
-    add("--max-length", type=number(int, 1, 20_000), metavar="N", help="tokens to decode (from the input's length)")
-    add("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
+        rule.add_argument(name, action="store_const", const=way, dest="variables", default="greedy", help=effect)
     Format.add_flags(flags)
     args = flags.parse_args(argv)
     if args.predictions and args.sentence is not None:
         raise UserError("--sentence needs a run, not --predictions")
+    if args.extract and not args.predictions:
+        raise UserError("--extract needs --predictions")
     if args.readings and args.sentence is None:
         raise UserError("--readings needs --sentence")
-    taken = args.verdicts and args.verdicts.exists() and not is_stream(args.verdicts)
-    if taken and not args.verdicts.read_bytes().startswith(scoring.verdicts_tsv([]).encode()):
-        raise UserError(f"--verdicts would overwrite {args.verdicts}, which is not a file of verdicts")
+    if args.variables != "sample" and (args.top_p < 1 or args.seed):
+        raise UserError("--top-p and --seed need --sample")
+    if args.verdicts and args.verdicts.exists() and not cli.is_stream(args.verdicts):
+        content = args.verdicts.read_bytes()
+        if content.strip() and not content.startswith(scoring.verdicts_tsv([]).encode()):
+            raise UserError(f"--verdicts would overwrite {args.verdicts}, which is not a file of verdicts")
     return args
 
 
 def select(rows: list[Row], args: Request) -> list[Row]:
+    """Apply --category, --skip and --limit."""
     known = sorted({row.kind for row in rows})
     if unknown := [name for name in args.category or [] if name not in known]:
         raise UserError(f"no category {unknown[0]!r} here; there are {', '.join(known)}")
@@ -122,68 +206,101 @@ def select(rows: list[Row], args: Request) -> list[Row]:
     return data.sample(kept, args.limit)
 
 
-def score_file(args: Request) -> tuple[list[Verdict], Result]:
-    import predictions
-
-    pairs, about = predictions.with_gold(args)
-    rows = select([row for row, _ in pairs], args)
-    chosen, about["metric"] = set(map(id, rows)), scoring.metric_for(rows, args.metric)
-    return [scoring.judge(row, lf, about["metric"], args.ignore_case) for row, lf in pairs if id(row) in chosen], about
-
-
-def open_parser(args: Request) -> Parser:
-    args = settings(Request, args)
-    how = {key: getattr(args, key) for key in ("device", "max_length", "precision", "variables", "step")}
-    parser = systems.open_parser(args.run or run_folder.newest_parser(), constrain=not args.unconstrained, **how)
-    parser.tune_process()
-    return parser
-
-
-def score_run(parser: Parser, args: Request) -> tuple[list[Verdict], Result]:
-    if args.gold:
-        rows, about = data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
-    else:
-        trained, split = parser.record["data"], args.split or "gen"
-        dataset = data.find(args.data or trained["name"], "recogs_v1", Format.of(args))
-        rows, about = dataset.rows(split), describe_split(dataset, split, trained_on=not args.data)
-        if not args.data and about["checksum"] != trained["checksums"].get(split):
-            notice(f"{about['gold']} has changed since this run was trained")
-    rows = select(rows, args)
-    about["metric"] = scoring.metric_for(rows, args.metric)
-    if parser.record["flags"]["nonce"]:
-        rows, about["gold"] = data.with_nonce(rows), f"{about['gold']} with made-up words"
-    started = time.monotonic()
-    outputs, decoded = parser.parse_all([row.sentence for row in rows])
-    about |= {"decoded": decoded, "seconds": round(time.monotonic() - started, 1), "constrained": parser.constrain}
-    about |= {"hit_limit": sum(output.hit_limit for output in outputs)}
-    pairs = zip(rows, outputs, strict=True)
-    verdicts = [scoring.judge(row, lf, about["metric"], args.ignore_case, cut) for row, (lf, cut) in pairs]
-    verdicts, remarks = parser.review(verdicts)
-    return verdicts, about | remarks | {"caveat": f"{about['caveat']} {remarks.get('caveat', '')}"}
-
-
 def label(args: Request) -> str:
     """A name for the files of this evaluation, which differs for any that scores otherwise."""
     args = settings(Request, args)
     parts = [f"file_{args.gold.name}" if args.gold else args.split or "gen"]
-    parts += [Path(args.data).resolve().name] if args.data else []
-    parts += [f"{key}{value}" for key in ("limit", "skip", "max_length", "step") if (value := getattr(args, key))]
+    if args.data:
+        parts.append(Path(args.data).resolve().name)
+    parts += [f"{key}{getattr(args, key)}" for key in ("limit", "skip", "max_length", "step") if getattr(args, key)]
     parts += [key for key in ("ignore_case", "unconstrained") if getattr(args, key)]
-    parts += [
-        value for value in (args.variables, args.precision, args.metric) if value not in ("greedy", "auto", "semantic")
-    ]
+    parts += [way for way in (args.variables, args.precision, args.metric) if way not in ("greedy", "auto", "semantic")]
+    if args.variables == "sample":
+        parts.append(f"top_p{args.top_p:g}-seed{args.seed}")
     if args.category:
         parts.append("only" + data.blob_id(" ".join(sorted(args.category)).encode())[:6])
     return "-".join(parts)
 
 
+def store(parser: Parser | Run, verdicts: list[Verdict], result: Result, name: str) -> None:
+    """In the run folder. Other gold of the same name does not replace what is there."""
+    taken = parser.folder / f"scores-{name}.json"
+    if taken.exists() and cli.read_json(taken).get("checksum") != result["checksum"]:
+        name += f"-{result['checksum'][:6]}"
+    cli.write_json(parser.folder / f"scores-{name}.json", result)
+    path = parser.folder / f"predictions-{name}.tsv"
+    cli.write_text(path, scoring.verdicts_tsv(verdicts))
+    notice(f"wrote {path}")
+
+
+def show(verdicts: list[Verdict], result: Result, args: Request) -> None:
+    errors = [scoring.explain(verdict, args.ignore_case) for verdict in scoring.sample_errors(verdicts, args.errors)]
+    if args.json:
+        return print(json.dumps(result | {"headline": scoring.headline(result), "errors": errors}))
+    if headline := scoring.headline(result):
+        print(headline, end="\n\n")
+    print("\n".join(table.text() for table in scoring.tables(result)), end="")
+    for error in errors:
+        print("", *(f"{name:>10}  {printable(text)}" for name, text in error.items() if text), sep="\n")
+
+
+# ---------------------------------------------------------------- beyond the paper
+
+
+def score_file(args: Request) -> tuple[list[Verdict], Result]:
+    """Someone's predictions."""
+    import predictions
+
+    pairs, about = predictions.with_gold(args)
+    rows = select([row for row, _ in pairs], args)
+    about["metric"] = scoring.metric_for(rows, args.metric)
+    chosen = set(map(id, rows))  # two rows may be equal
+    return [scoring.judge(row, lf, about["metric"], args.ignore_case) for row, lf in pairs if id(row) in chosen], about
+
+
+def _score_each(folders: list[Path], argv: Argv) -> None:
+    for folder in folders:
+        main([*(sys.argv[1:] if argv is None else argv), f"--run={folder}"])
+
+
+def _use_a_system(run: Run, args: Request) -> None:
+    parser = open_parser(args)
+    if args.sentence is None:
+        _report(*score_run(parser, args), args, run)
+    else:
+        parse_sentences(parser, args)
+
+
+def open_parser(args: Request) -> Parser:
+    args = settings(Request, args)
+    how = {key: getattr(args, key) for key in ("device", "max_length", "precision", "variables", "step", "top_p")}
+    how |= {"seed": args.seed, "constrain": not args.unconstrained, "moved_data": args.data}
+    parser = systems.open_parser(args.run or run_folder.newest_parser(), **how)
+    parser.tune_process()
+    return parser
+
+
+def score_run(parser: Parser, args: Request) -> tuple[list[Verdict], Result]:
+    rows, about = _gold(parser.record, args)
+    if parser.SLOW:
+        _suggest_limit(rows, parser.device, args)
+    started = time.monotonic()
+    outputs, decoded = parser.parse_all([row.sentence for row in rows])
+    about |= _how_decoded(parser, outputs, decoded, started) | {"constrained": parser.constrain}
+    verdicts, remarks = parser.review(_judge(rows, outputs, about["metric"], args))
+    return verdicts, about | remarks | {"caveat": f"{about['caveat']} {remarks.get('caveat', '')}"}
+
+
 def parse_sentences(parser: Parser, args: Request) -> None:
     """From stdin, each line in gives one line out, even if it is empty or has no parse."""
-    args, failed = settings(Request, args), 0
+    args = settings(Request, args)
+    failed = 0
     for line in sys.stdin if args.sentence == "-" else [args.sentence or ""]:
-        sentence, lf, readings = parser.typed(line.encode(errors="replace").decode().lstrip("\ufeff")), "", []
+        sentence = parser.typed(line.encode(errors="replace").decode().lstrip("\ufeff"))
         if not sentence and args.sentence != "-":
             raise UserError("--sentence is empty")
+        lf = ""
+        readings = []
         try:
             readings = parser.readings(sentence) if sentence and args.readings else []
             lf = parser.parse_one(sentence) if sentence else ""
@@ -200,49 +317,6 @@ def parse_sentences(parser: Parser, args: Request) -> None:
         sys.stdout.flush()
     if failed:
         raise UserError(f"{failed:,} sentence(s) got no output")
-
-
-def store(parser: Parser, verdicts: list[Verdict], result: Result, name: str) -> None:
-    """In the run folder. Other gold of the same name does not replace what is there."""
-    taken = parser.folder / f"scores-{name}.json"
-    if taken.exists() and read_json(taken).get("checksum") != result["checksum"]:
-        name += f"-{result['checksum'][:6]}"
-    write_json(parser.folder / f"scores-{name}.json", result)
-    write_text(path := parser.folder / f"predictions-{name}.tsv", scoring.verdicts_tsv(verdicts))
-    notice(f"wrote {path}")
-
-
-def show(verdicts: list[Verdict], result: Result, args: Request) -> None:
-    errors = [scoring.explain(verdict, args.ignore_case) for verdict in scoring.sample_errors(verdicts, args.errors)]
-    if args.json:
-        return print(json.dumps(result | {"headline": scoring.headline(result), "errors": errors}))
-    if headline := scoring.headline(result):
-        print(headline, end="\n\n")
-    print("\n".join(table.text() for table in scoring.tables(result)), end="")
-    for error in errors:
-        print("", *(f"{name:>10}  {printable(text)}" for name, text in error.items() if text), sep="\n")
-
-
-@command
-def main(argv: Argv = None) -> None:
-    args = settings(Request, parse_flags(argv))
-    parser = None if args.predictions else open_parser(args)
-    if parser and args.sentence is not None:
-        return parse_sentences(parser, args)
-    verdicts, about = score_run(parser, args) if parser else score_file(args)
-    if RANK != 0:
-        return
-    result = (
-        scoring.summarize(verdicts, about["metric"], args.ignore_case) | about | {"caveat": about["caveat"].strip()}
-    )
-    result |= {key: getattr(args, key) for key in ("ignore_case", "limit", "skip", "category")}
-    if parser:
-        result |= {key: getattr(parser, key) for key in ("max_length", "precision", "variables", "step")}
-        result |= {"hardware": run_folder.hardware(), "device": str(parser.device).split(":")[0], "processes": WORLD}
-        store(parser, verdicts, result, label(args))
-    if args.verdicts:
-        write_text(args.verdicts, scoring.verdicts_tsv(verdicts))
-    show(verdicts, result, args)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
-"""What goes on beside the training loop: the run's state, its checkpoints, its log, and signals."""
+"""What goes on beside the training loop: its schedule and clock, its checkpoints, its log, and Ctrl-C."""
 
 import json
 import math
+import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -15,32 +17,82 @@ from torch import Tensor
 from tqdm import tqdm
 
 import t5_load
-from cli import RANK, UserError, duration, notice, write_text
-from devices import gather
+from cli import RANK, WORLD, UserError, duration, gather, notice, write_text
 from run_folder import CHECKPOINT
+from training_run import Diverged, Recipe, State
 
-if TYPE_CHECKING:
-    from training import Learner
-
-LOG_EVERY, SAVE_SECONDS = 10, 240
-
-
-@dataclass
-class State:
-    """How far a run has come."""
-
-    steps: int = 0
-    examples_seen: int = 0
-    seconds: float = 0.0
-    dev_loss: float = math.inf  # the best, which is that of the weights kept
-    best_step: int = 0
-    misses: int = 0
-    checked: tuple[int, int] = (0, 0)  # the step, and the tenth of the schedule, of the last dev check
-    stopped_by: str = ""
-    log: list[dict[str, float]] = field(default_factory=list)
+LOG_EVERY = 10  # steps
+SAVE_SECONDS = 240
+DEV_CHECKS, DEV_GAP = 10, 20  # dev loss is measured at each tenth of the schedule, but this many steps apart or more
+Learner = Any  # training.py's: it has a `model` and an `optimizer`
 
 
-def save_checkpoint(path: Path, learner: "Learner", best: dict[str, Tensor], state: State) -> None:
+@dataclass(frozen=True)
+class Schedule:
+    """It ends after so many steps or so many seconds, whichever comes first."""
+
+    recipe: Recipe
+    steps: int
+    seconds: float
+
+    @staticmethod
+    def of(recipe: Recipe, examples: int) -> "Schedule":
+        return Schedule(recipe, recipe.steps(examples), 60 * (recipe.minutes or math.inf))
+
+    def progress(self, state: State, ahead: int = 0) -> float:
+        return min(1.0, max((state.steps + ahead) / self.steps, state.seconds / self.seconds))
+
+    def lr(self, state: State) -> float:
+        warmup = self.recipe.warmup
+        rising = self.progress(state, ahead=1) / warmup if warmup else 1.0
+        falling = (1 - self.progress(state)) / (1 - warmup)
+        return self.recipe.lr * min(rising, falling, 1.0)
+
+    def left(self, state: State, pace: float) -> float:
+        """In seconds, at `pace` seconds a step."""
+        return max(0.0, min((self.steps - state.steps) * pace, self.seconds - state.seconds))
+
+    def ended_by(self, state: State, pace: float) -> str:
+        if state.steps == self.steps:
+            return "max_steps" if self.steps == self.recipe.max_steps else "epochs"
+        return "minutes" if state.seconds + pace > self.seconds else ""
+
+    def check_due(self, state: State, gap: int = DEV_GAP) -> bool:
+        """Whether to measure dev loss now. If so, the state notes it."""
+        last_step, last_tenth = state.checked
+        tenth = int(self.progress(state) * DEV_CHECKS)
+        due = bool(state.stopped_by) or (tenth > last_tenth and state.steps >= last_step + gap)
+        if due:
+            state.checked = state.steps, tenth
+        return due
+
+
+class Clock:
+    """Training time, over all the starts of a run."""
+
+    def __init__(self, schedule: Schedule, state: State) -> None:
+        self.schedule, self.state = schedule, state
+        self.zero = time.monotonic() - state.seconds
+        self.first_step, self.first_second = state.steps, state.seconds
+        self.left = math.inf
+
+    def tick(self, examples: int, caught: list[int]) -> int:
+        """Count a step. Returns the signal that any process has caught, or 0."""
+        state = self.state
+        state.steps += 1
+        state.examples_seen += examples
+        # Clocks and signals differ between processes, so agree on both before deciding anything by them.
+        seconds, signals = zip(*gather((time.monotonic() - self.zero, max(caught, default=0))), strict=True)
+        state.seconds = max(seconds)
+        pace = (state.seconds - self.first_second) / (state.steps - self.first_step)
+        state.stopped_by = self.schedule.ended_by(state, pace)
+        self.left = self.schedule.left(state, pace)
+        if state.steps == self.first_step + 3 and self.left > 7200 and not self.schedule.recipe.minutes:
+            notice(f"At this pace the run needs {duration(self.left)}. --minutes 30 fits it into half an hour.")
+        return max(signals)
+
+
+def save_checkpoint(path: Path, learner: Learner, best: dict[str, Tensor], state: State) -> None:
     """One safetensors file: it is replaced whole or not at all, and loading it runs no code."""
     tensors = {f"model/{name}": value for name, value in learner.model.state_dict().items()}
     tensors |= {f"best/{name}": value for name, value in best.items()}
@@ -50,7 +102,8 @@ def save_checkpoint(path: Path, learner: "Learner", best: dict[str, Tensor], sta
         t5_load.write_tensors(path, tensors, state=json.dumps(asdict(state)))
 
 
-def load_checkpoint(path: Path, learner: "Learner") -> tuple[dict[str, Tensor], State]:
+def load_checkpoint(path: Path, learner: Learner) -> tuple[dict[str, Tensor], State]:
+    """Restore the model and the optimizer. Returns the best weights so far, and the state."""
     groups: dict[str, dict[str, Tensor]] = {"best": {}}
     for key, tensor in t5_load.read_tensors(path).items():
         group, _, name = key.partition("/")
@@ -70,10 +123,14 @@ def load_checkpoint(path: Path, learner: "Learner") -> tuple[dict[str, Tensor], 
 
 @contextmanager
 def caught_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM, for the loop to act on between steps."""
+    """Note Ctrl-C and SIGTERM, for the loop to act on between steps. A second Ctrl-C does not wait."""
     caught: list[int] = []
 
     def note(code: int, _: object) -> None:
+        if code == signal.SIGINT and code in caught and WORLD == 1:  # torchrun passes one Ctrl-C on as two
+            raise KeyboardInterrupt
+        if RANK == 0 and not caught:  # `print` is not safe in a signal handler
+            os.write(2, b"\nending this step, to save it as a checkpoint; Ctrl-C again stops now and keeps the last\n")
         caught.append(code)
 
     before = {code: signal.signal(code, note) for code in (signal.SIGINT, signal.SIGTERM)}
@@ -102,8 +159,8 @@ def metrics_log(folder: Path, state: State, tensorboard: bool) -> Iterator[Calla
             state.log.append(row)
             with open(folder / "metrics.jsonl", "a") as file:
                 file.write(json.dumps(row) + "\n")
-            for name in row.keys() & {"loss", "dev_loss", "lr"}:
-                if board:
+            if board:
+                for name in row.keys() & {"loss", "dev_loss", "lr"}:
                     board.add_scalar(name, row[name], row["step"])
 
         yield log
@@ -121,11 +178,15 @@ class Journal:
     saved_at: float
     losses: list[Tensor] = field(default_factory=list)  # since the last row of the log
     loss: float | None = None  # in that row
+    _status: str = "no step done yet"
+    _opened: float = field(default_factory=time.perf_counter)
+    _next_line: float = 10.0  # seconds after that
 
     @staticmethod
     @contextmanager
     def open(folder: Path, state: State, save_every: int | None, tensorboard: bool) -> Iterator["Journal"]:
-        bar = tqdm(total=1.0, bar_format="{percentage:3.0f}%|{bar:20}| {desc}", disable=True if RANK else None)
+        layout = "{percentage:3.0f}%|{bar:10}| {desc}"
+        bar = tqdm(total=1.0, bar_format=layout, miniters=0, disable=True if RANK else None)
         with bar, metrics_log(folder, state, tensorboard) as write:
             yield Journal(folder, state, save_every, write, bar, saved_at=state.seconds)
 
@@ -135,27 +196,44 @@ class Journal:
         return self.state.seconds - self.saved_at > SAVE_SECONDS
 
     def log(self, lr: float, loss: Tensor, dev_loss: float | None, saving: bool) -> None:
-        """Reading a loss makes the host wait for a GPU, so most steps only keep it. None is saved unread."""
+        """Reading a loss makes the host wait for a GPU, so most steps only keep it. No step is saved unread."""
         state = self.state
         self.losses.append(loss)
         if saving or dev_loss is not None or state.steps % LOG_EVERY == 0 or self.loss is None:
-            self.loss, self.losses = sum(gather(torch.stack(self.losses).mean().item())), []
+            self.loss = sum(gather(torch.stack(self.losses).mean().item()))
+            self.losses = []
             if not math.isfinite(self.loss + (dev_loss or 0)):
-                raise UserError(f"the loss is not finite by step {state.steps}; any checkpoint is kept: lower --lr")
+                raise Diverged(f"the loss is not finite by step {state.steps}: go on with --resume and a lower --lr")
             row = {"step": state.steps, "examples": state.examples_seen, "seconds": round(state.seconds, 1)}
             self.write(row | {"lr": lr, "loss": self.loss} | ({} if dev_loss is None else {"dev_loss": dev_loss}))
 
     def show(self, progress: float, seconds_left: float, dev_loss: float | None) -> None:
-        status = f"step {self.state.steps}, loss {self.loss:.4f}, {duration(seconds_left)} left"
-        self.bar.set_description_str(status, refresh=False)
-        self.bar.update(progress - self.bar.n)
+        self._status = f"step {self.state.steps}, loss {self.loss:.4f} nats a token, {duration(seconds_left)} left"
+        self.bar.n = progress
         if dev_loss is not None:
             self.bar.clear()
-            notice(f"{status}; dev loss {dev_loss:.4g}")
+            notice(f"{self._status}; dev loss {dev_loss:.4g}")
 
-    def save(self, learner: "Learner", best: dict[str, Tensor], signalled: int) -> None:
-        """After a signal, also exit."""
+    def show_pass(self, number: int, passes: int) -> None:
+        """Within a step. A log file has no bar, so it gets lines, at gaps that grow to five minutes."""
+        status = f"{self._status}; pass {number} of {passes}"
+        if not self.bar.disable:
+            self.bar.set_description_str(status, refresh=False)
+            self.bar.update(0)  # it is drawn ten times a second at most
+        elif (seconds := time.perf_counter() - self._opened) > self._next_line:
+            self._next_line = seconds + min(seconds, 300)
+            notice(status)
+
+    def save(
+        self, learner: Learner, best: dict[str, Tensor], signalled: int, save_weights: Callable | None = None
+    ) -> None:
+        """`save_weights` also writes the model alone, for evaluate.py. After a signal, exit."""
         save_checkpoint(self.folder / CHECKPOINT, learner, best, self.state)
+        if save_weights and RANK == 0:
+            latest = self.folder / f"unfinished-{self.state.steps}.safetensors"
+            save_weights(latest, learner.model)
+            for path in set(self.folder.glob("unfinished-*.safetensors")) - {latest}:
+                path.unlink()
         self.saved_at = self.state.seconds
         if signalled:
             notice(f"stopped and saved at step {self.state.steps}; repeat the command with --resume to go on")

@@ -1,8 +1,9 @@
 """Names that a release had in another file. That file's __getattr__ finds them here; nothing else needs this one."""
 
 import argparse
+import functools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,13 @@ import t5_load
 import train_mlm
 import training
 import training_run
-from cli import settings
+from cli import duration, settings
 from codec import Codec
 from data import Dataset, Row
-from fast import CrossEntropy
 from model import T5, Tagger
-from progress import LOG_EVERY, SAVE_SECONDS, metrics_log, save_checkpoint
+from progress import DEV_CHECKS, LOG_EVERY, SAVE_SECONDS, metrics_log, save_checkpoint
 from surprisal import Meter
-from systems import Spec, base, network, t5_canonical, t5_frames
+from systems import Spec, network, t5_canonical, t5_frames, t5_tagger
 from systems.base import VERSION, Output, read_stored, stored_lines
 from systems.network import CACHE_BYTES, DEV_ROWS, MAX_SOURCE, check_reproducible
 from systems.t5_canonical import OURS, SCRATCH
@@ -34,11 +34,10 @@ from systems.trimming import Trimmed, tokens_of
 from training import Example, Recipe
 
 NAMES = {
-    "model": ["CrossEntropy"],
     "train_mlm": ["train_berts"],
-    "training": "LOG_EVERY SAVE_SECONDS metrics_log save_checkpoint".split(),
+    "training": "duration DEV_CHECKS LOG_EVERY SAVE_SECONDS metrics_log save_checkpoint".split(),
     "decode": "VERSION MAX_SOURCE CACHE_BYTES Output Parser stored_lines read_stored".split(),
-    "train_seq2seq": """PAPER OURS RECIPES SCRATCH DEV_ROWS choose_recipe default_folder make_examples build_model
+    "train_seq2seq": """OURS RECIPES SCRATCH DEV_ROWS choose_recipe default_folder make_examples build_model
         check_expressible check_reproducible tokens_of trim""".split(),
 }
 RECIPES = {"verbatim": PAPER, "canonical": t5_canonical.Trainer.RECIPE}
@@ -101,27 +100,30 @@ def train_berts(args: Any, dataset: Dataset, rows: list[Row], dev_rows: list[Row
     return list(folders.values())
 
 
-class Parser(base.Parser):
-    """Becomes the Parser of the run's own system, and tunes the process as a command does."""
+def _of_its_system(name: str) -> Any:
+    @functools.wraps(getattr(t5_tagger.Parser, name))
+    def method(self: "Parser", *args: Any, **keywords: Any) -> Any:
+        return getattr(self._system, name)(self, *args, **keywords)
+
+    return method
+
+
+class Parser(t5_tagger.Parser):
+    """One class for a T5 run with any target. It tunes the process, as a command does."""
 
     frames: Any = None
+    open, limit, room, run, text, review = map(_of_its_system, ("open", "limit", "room", "run", "text", "review"))
 
     def __new__(cls, folder: Path, device: Any = None, constrain: bool = True, max_length: Any = None) -> Any:
-        return super().__new__(type(cls.__name__, (cls, systems.parser_class(folder)), {}))
+        system = systems.parser_class(folder)
+        if issubclass(cls, system):
+            return super().__new__(cls)
+        other = system(folder, device, constrain, max_length)  # it is no T5
+        other.tune_process()
+        return other
 
     def __init__(self, folder: Path, device: str | None = None, constrain: bool = True, max_length: int | None = None):
+        self._system = systems.parser_class(folder)
+        self.NAMES_VARIABLES = self._system.NAMES_VARIABLES
         super().__init__(folder, device, constrain, max_length)
         self.tune_process()
-        self._system: Any = super()
-
-    def limit(self, source: Sequence[int]) -> int:
-        return self._system.limit(source)
-
-    def from_scores(self, sentence: str, scores: list[list[float]]) -> Output:
-        return self._system.from_scores(sentence, scores)
-
-    def from_tokens(self, tokens: list[int]) -> Output:
-        return self._system.from_tokens(tokens)
-
-    def copy_and_tag(self, model: T5, sentences: Sequence[str], sources: Sequence[Sequence[int]]) -> list[Output]:
-        return self._system.copy_and_tag(model, sentences, sources)

@@ -1,19 +1,16 @@
 """The kinds of parser. Each is one file here, with a `Trainer` and a `Parser` (see base.py), and one line of SYSTEMS.
 
-No file outside this folder asks which architecture, head or target it has. Nothing here needs torch.
+The scripts train and decode the paper's T5 themselves, and come here only when a flag asks for another kind.
 """
 
 import importlib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import run_folder
 from cli import UserError
-
-if TYPE_CHECKING:
-    from systems.base import Parser
 
 
 class System(NamedTuple):
@@ -29,7 +26,7 @@ BIASED = "designed knowing what gen holds out"
 # By --arch, --head and --target. Without --target, the first line that fits is taken.
 SYSTEMS = {
     ("t5", "decoder", "verbatim"): System("t5_text", "{} verbatim", "writes each output as the data has it", True),
-    ("t5", "decoder", "canonical"): System("t5_canonical", "{} canonical", "writes LFs with variables in order"),
+    ("t5", "decoder", "canonical"): System("t5_canonical", "{} canonical", "writes outputs in a simpler normal form"),
     ("t5", "decoder", "frames"): System("t5_frames", "{} frames", f"writes tags {BIASED}", constrained=True),
     ("t5", "tagger", "frames"): System("t5_tagger", "{} tagger", f"gives words tags {BIASED}", constrained=True),
     ("lstm", "decoder", "verbatim"): System("lstm", "LSTM", "Wu et al.'s baseline, from random weights", True),
@@ -37,6 +34,9 @@ SYSTEMS = {
         "transformer", "Transformer", "Wu et al.'s, from random weights", True
     ),
     ("cbr", "decoder", "verbatim"): System("cbr", "cue-based", "makes one retrieval a token; from random weights"),
+    ("cbr", "tagger", "frames"): System(
+        "cbr_tagger", "cue-based tagger", f"makes one retrieval a word, and gives tags {BIASED}", constrained=True
+    ),
     ("grammar", "decoder", "verbatim"): System("induced", "grammar", f"counts rules, by a method {BIASED}"),
 }
 
@@ -55,12 +55,29 @@ class Spec:
     nonce: bool = False
     expose: str | None = None
     expose_steps: int | None = None
+    attention: str | None = None  # of the cue-based model; None is learnt
 
     @staticmethod
     def of(record: run_folder.Record) -> "Spec":
-        return Spec(
-            **{field.name: record["flags"][field.name] for field in fields(Spec) if field.name in record["flags"]}
-        )
+        flags = record["flags"]
+        return Spec(**{field.name: flags[field.name] for field in fields(Spec) if field.name in flags})
+
+    @property
+    def is_the_papers(self) -> bool:
+        """A pretrained T5 that writes each output as the data has it, with none of our additions."""
+        added = self.trim_vocab or self.nonce or self.expose
+        return (self.arch, self.target, self.init) == ("t5", "verbatim", "pretrained") and not added
+
+    def with_t5_defaults(self, trim_vocab: bool) -> "Spec":
+        from t5_load import T5_NAMES
+
+        if self.size == "tiny" and self.init == "pretrained":
+            raise UserError("--size tiny has no pretrained weights: drop --init pretrained")
+        size = self.size or (None if self.model else "small")
+        model = self.model or T5_NAMES.get(size or "")
+        init = self.init or ("random" if size == "tiny" else "pretrained")
+        trim_vocab = trim_vocab if self.trim_vocab is None else self.trim_vocab
+        return replace(self, size=size, model=model, init=init, trim_vocab=trim_vocab)
 
     @property
     def system(self) -> System:
@@ -75,6 +92,8 @@ class Spec:
         words = [self.system.name.format(f"T5-{self.size}" if self.size else Path(self.model or "").name)]
         if self.init == "random" and random:
             words.append(random)
+        if self.attention:
+            words.append(f"{self.attention.replace('none', 'no')} attention")
         if self.expose:
             words.append(f"after {Path(self.expose).stem}")
         return [*words, nonce] if self.nonce else words
@@ -96,16 +115,22 @@ def settle(spec: Spec) -> Spec:
         raise UserError(f"--arch {spec.arch} has no --head {spec.head}")
     if spec.expose_steps and not spec.expose:
         raise UserError("--expose-steps needs --expose")
-    spec = replace(spec, target=spec.target or targets[0])
+    if spec.attention and spec.arch != "cbr":
+        raise UserError("--attention is for --arch cbr")
+    attention = None if spec.attention == "learnt" else spec.attention
+    spec = replace(spec, target=spec.target or targets[0], attention=attention)
+    name = spec.system.name
     if spec.expose and not module(spec).Trainer.WRITES:
-        raise UserError(f"--expose needs a network that writes tokens, which a {spec.system.name.split()[-1]} is not")
+        raise UserError(f"--expose needs a network that writes tokens, which a {name.split()[-1]} is not")
+    if spec.arch == "t5":
+        return spec.with_t5_defaults(trim_vocab=spec.target != "verbatim")
     return module(spec).Trainer.settle(spec)
 
 
-def parser_class(folder: Path) -> type["Parser"]:
-    return module(Spec.of(run_folder.finished(folder, "parser"))).Parser
+def parser_class(folder: Path, step: int | None = None) -> Any:
+    return module(Spec.of(run_folder.Run.at(folder, step).record)).Parser
 
 
-def open_parser(folder: Path, **how: Any) -> "Parser":
-    """A finished run of train_seq2seq.py, of any kind, ready to use."""
-    return parser_class(folder)(folder, **how)
+def open_parser(folder: Path, **how: Any) -> Any:
+    """A run of train_seq2seq.py, of any kind, as a Parser that is ready to use."""
+    return parser_class(folder, how.get("step"))(folder, **how)

@@ -1,25 +1,21 @@
-"""What every kind of parser must say, and what they all share: which rows they may see, and their stored outputs."""
+"""What every kind of parser must say, and what they all share, such as which rows they may see."""
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from tqdm import tqdm
+from typing import Any
 
 import data
 import run_folder
-from cli import RANK, WORLD, UserError, notice, write_text
+import training_run
+from cli import UserError, notice
 from data import Dataset, Row
-from run_folder import Record
+from run_folder import DECODING_VERSION as VERSION  # noqa: F401 (released here)
+from run_folder import Output, Record, everyones, read_stored, stored_lines  # noqa: F401 (released here)
 from scoring import Result, Verdict
 from systems import Spec
 from training_run import Options
-
-VERSION = 1  # raise it with any change to what is decoded, so that stored outputs are not used again
 
 
 class Trainer(ABC):
@@ -42,8 +38,7 @@ class Trainer(ABC):
 
     def admit(self, rows: list[Row]) -> list[Row]:
         """Check the training rows, and note how they are written."""
-        self.learnt["lfs"] = data.has_lfs(rows)
-        self.learnt["punctuated"] = 2 * sum(row.sentence.endswith((".", "?")) for row in rows) > len(rows)
+        self.learnt |= training_run.describe(rows)
         if self.NEEDS_LFS and not self.learnt["lfs"]:
             flag = f"--target {self.spec.target}" if self.spec.target != "verbatim" else f"--arch {self.spec.arch}"
             raise UserError(f"{flag} needs logical forms with variables, and {self.dataset.name} has other outputs")
@@ -63,10 +58,10 @@ class Trainer(ABC):
     def train(self, folder: Path, record: Record) -> None:
         """Learn, save, and close the run."""
 
-
-class Output(NamedTuple):
-    lf: str
-    hit_limit: bool
+    def train_in(self, folder: Path) -> None:
+        with training_run.open_run(folder, "parser", self.flags(), self.dataset, self.options) as record:
+            if not record["finished"]:
+                self.train(folder, record)
 
 
 @dataclass(eq=False)
@@ -78,16 +73,21 @@ class Parser(ABC):
     constrain: bool = True
     max_length: int | None = None
     precision: str = "auto"
-    variables: str = "greedy"  # or "fresh" or "unshared": see fresh_variables.py
-    step: int | None = None  # of a snapshot
+    variables: str = "greedy"  # or "fresh", "unshared" or "sample": see fresh_variables.py
+    step: int | None = None  # of a snapshot, which an unfinished run may have too
+    top_p: float = 1.0
+    seed: int = 0  # of sampling
+    moved_data: str | None = None  # for a run whose record lacks what its training rows must tell
 
     NAMES_VARIABLES = False  # whether `variables` means anything to this system
+    SLOW = False  # whether it writes token by token
 
     def __post_init__(self) -> None:
-        self.record = run_folder.finished(self.folder, "parser")
+        self.saved = run_folder.Run.at(self.folder, self.step)
+        self.record = self.saved.record
         self.constrain = self.constrain and Spec.of(self.record).system.constrained
         if self.variables != "greedy" and not self.NAMES_VARIABLES:
-            raise UserError(f"{self.folder} does not choose its variables: only a model of verbatim LFs does")
+            raise UserError(f"{self.folder} does not choose its variables, or sample: only a verbatim model does")
         self.open()
 
     @abstractmethod
@@ -127,53 +127,8 @@ class Parser(ABC):
         return verdicts, {}
 
     def fingerprint(self) -> str:
-        settings, files = self.depends_on()
-        digest = hashlib.sha256(repr((VERSION, *settings)).encode())
-        for path in files:
-            with open(path, "rb") as file:
-                hashlib.file_digest(file, lambda: digest)
-        return digest.hexdigest()[:16]
+        return run_folder.fingerprint(*self.depends_on())
 
     def parse_all(self, sentences: Sequence[str]) -> tuple[list[Output], int]:
-        """Also says how many were decoded anew: each batch is stored in the run folder, so a stop loses little."""
-        path = self.folder / f"decoded-{self.fingerprint()}.jsonl"
-        done = everyones(read_stored(path) if RANK == 0 else {})
-        todo = [sentence for sentence in dict.fromkeys(sentences) if sentence not in done]
-        if reused := len(set(sentences)) - len(todo):
-            notice(f"{reused:,} sentences were already decoded with these weights")
-        batches = list(self.batches(todo))
-        with tqdm(total=len(todo), unit=" sentences", disable=True if RANK else None, leave=False) as bar:
-            for i in range(0, len(batches), WORLD):
-                mine = batches[i + RANK] if i + RANK < len(batches) else []
-                new = everyones(dict(zip(mine, self.parse(mine), strict=True)) if mine else {})
-                if RANK == 0:
-                    with open(path, "a") as file:
-                        file.write(stored_lines(new))
-                done |= new
-                bar.update(len(new))
-        return [done[sentence] for sentence in sentences], len(todo)
-
-
-def everyones(outputs: dict[str, Output]) -> dict[str, Output]:
-    if WORLD == 1:
-        return outputs
-    from devices import gather
-
-    return {sentence: output for part in gather(outputs) for sentence, output in part.items()}
-
-
-def stored_lines(outputs: dict[str, Output]) -> str:
-    return "".join(json.dumps([sentence, *output]) + "\n" for sentence, output in outputs.items())
-
-
-def read_stored(path: Path) -> dict[str, Output]:
-    done, torn = {}, False
-    for line in path.read_bytes().splitlines(keepends=True) if path.exists() else []:
-        try:
-            sentence, lf, hit_limit = json.loads(line)
-            done[sentence], torn = Output(lf, hit_limit), torn or not line.endswith(b"\n")
-        except (ValueError, TypeError):  # a kill in the middle of a write
-            torn = True
-    if torn:
-        write_text(path, stored_lines(done))
-    return done
+        """Also says how many were decoded anew: the outputs are stored in the run folder."""
+        return run_folder.decode_once(self.folder, self.fingerprint(), sentences, self.batches, self.parse)

@@ -121,7 +121,7 @@ class Trainer(network.Trainer):
 
     @classmethod
     def build(cls, spec: Spec, codec: Codec, recipe: Recipe) -> CBR:
-        return CBR(Config(codec.tokenizer.get_vocab_size(), recipe.dropout))
+        return CBR(Config(codec.tokenizer.get_vocab_size(), recipe.dropout, attention=spec.attention or "learnt"))
 
 
 class Parser(network.Parser):

@@ -11,17 +11,16 @@ from typing import Any
 import data
 import probes
 import training
-from cli import RANK, UserError, notice, read_json, write_json
+from cli import RANK, UserError, gather, notice, read_json, write_json
 from codec import Codec
 from data import Dataset, Row
-from devices import gather
-from run_folder import CHECKPOINT
+from run_folder import CHECKPOINT, EXPOSED
 from systems import Spec
 from t5_load import SENTINELS, read_tensors, write_tensors
 from training import Example, Model, Recipe
 from training_run import Options
 
-FILE, WEIGHTS = "exposure.json", "exposure.safetensors"
+FILE, WEIGHTS = "exposure.json", EXPOSED
 MASKED, DEV_ROWS, PER_CELL = 0.15, 128, 30
 MASK = SENTINELS[-1]  # the frames' tags take the first ones
 
@@ -79,21 +78,24 @@ class Stage:
         return found
 
     def train(self, model: Model, recipe: Recipe, folder: Path, options: Options, precision: str) -> dict[str, Any]:
-        """Returns what to record. Once FILE is there, any checkpoint is of the pairs."""
-        if gather((folder / FILE).exists())[0]:
+        """Returns what to record. The stage ends when that is renamed to FILE: then any checkpoint is of the pairs."""
+        pending = folder / "exposure-pending.json"
+        if gather((folder / FILE).exists() or pending.exists())[0]:
             model.load_state_dict(read_tensors(folder / WEIGHTS))  # a trimmed checkpoint lacks some of them
-            return read_json(folder / FILE)
-        rng = random.Random(0)
-        dev = [self.corrupt(example, rng) for example in self.examples[:: len(self.examples) // DEV_ROWS + 1]]
-        notice(f"first on {len(self.examples):,} sentences without LFs")
-        options = replace(options, tensorboard=False)
-        state = training.train(model, self.examples, dev, recipe, folder, options, self.corrupt, precision)
-        record: dict[str, Any] = {"sentences": len(self.rows), "steps": state.steps, "seconds": round(state.seconds, 1)}
-        record |= {"loss": state.dev_loss, "surprisal": self.surprisal(model)}
-        if RANK == 0:
+        else:
+            rng = random.Random(0)
+            dev = [self.corrupt(example, rng) for example in self.examples[:: len(self.examples) // DEV_ROWS + 1]]
+            notice(f"first on {len(self.examples):,} sentences without LFs")
+            options = replace(options, tensorboard=False)
+            state = training.train(model, self.examples, dev, recipe, folder, options, self.corrupt, precision)
+            record: dict[str, Any] = {"sentences": len(self.rows), "steps": state.steps}
+            record |= {"seconds": round(state.seconds, 1), "loss": state.dev_loss, "surprisal": self.surprisal(model)}
+            if RANK == 0:
+                write_tensors(folder / WEIGHTS, model.state_dict())
+                write_json(pending, record)
+            notice("then on the pairs")
+        if RANK == 0 and pending.exists():
             (folder / CHECKPOINT).unlink(missing_ok=True)
-            write_tensors(folder / WEIGHTS, model.state_dict())
-            write_json(folder / FILE, record)
+            pending.replace(folder / FILE)
         gather(None)  # no process may find the old checkpoint
-        notice("then on the pairs")
-        return record
+        return read_json(folder / FILE)

@@ -1,22 +1,27 @@
-"""--fresh-variables: let "any unused number" compete as one choice, since the metric ignores a variable's name.
+"""Cures for greedy decoding's habit of giving two things one name: --fresh-variables, and --sample.
 
 ReCOGS names variables at random, so a model that is about to name a new thing spreads its probability over 60 numbers,
 and a used number can win greedy decoding. T5's tokenizer makes that worse: 0, 57, 58 and 59 all begin with one piece,
-which so has four numbers' probability. Nothing here knows of grammar or of gold.
+which so has four numbers' probability. Fresh variables let "any unused number" compete as one choice, since the
+metric ignores a variable's name. Nothing that chooses a token here knows of grammar or of gold.
 """
 
-from collections import Counter
-from collections.abc import Callable
-from itertools import pairwise
+import random
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+import data
 from cli import UserError
 from codec import Codec
 from data import Row
 from decode import Choose
+from run_folder import Record
+from training_run import numbers_in
+
+Scores = Callable[[Tensor, list[int]], Tensor]  # as decode.scorer gives it
 
 
 class Numbers(NamedTuple):
@@ -28,22 +33,24 @@ class Numbers(NamedTuple):
 
     @staticmethod
     def of(rows: list[Row], codec: Codec) -> "Numbers":
-        pairs = Counter(pair for row in rows[:: len(rows) // 5000 + 1] for pair in pairwise(row.lf.split()))
-        leads, spellings = Counter[int](), []
-        for (before, word), count in pairs.items():
-            leads[codec.word(before)[-1]] += count if word.isdecimal() else -count
-            spellings += [codec.word(word)] if word.isdecimal() else []
-        after, whole = set(+leads), {tokens[0] for tokens in spellings if len(tokens) == 1}
+        return Numbers.of_run({"numbers": numbers_in(rows)}, codec)
+
+    @staticmethod
+    def of_run(record: Record, codec: Codec, moved_data: str | None = None) -> "Numbers":
+        """An older record does not list the numbers, so its training rows are read again."""
+        numbers = record.get("numbers")
+        if not numbers:
+            dataset = data.find(moved_data, "") if moved_data else data.of_run(record["data"])
+            numbers = numbers_in(dataset.rows("train"))
+        spellings = [codec.word(name) for name in numbers["names"]]
+        whole = {tokens[0] for tokens in spellings if len(tokens) == 1}
+        after = {codec.word(word)[-1] for word in numbers["after"]}
         if not after or not whole:
-            raise UserError(
-                "this run's training outputs have no variables that stand as words, as in `agent ( 3 , 1 )`"
-            )
+            raise UserError("this run's outputs have no variables that stand as words, as in `agent ( 3 , 1 )`")
         return Numbers(after, sorted(whole), sorted({tokens[0] for tokens in spellings} - whole))
 
 
-def chooser(
-    numbers: Numbers, ids: Tensor, scores: Callable[[Tensor, list[int]], Tensor], rows: int, pool: bool
-) -> Choose:
+def chooser(numbers: Numbers, ids: Tensor, scores: Scores, rows: int, pool: bool) -> Choose:
     """`scores` gives the logits of `ids`. Without `pool`, this is the control: greedy, but never a shared piece."""
     whole, shared = (torch.isin(ids, ids.new_tensor(tokens)) for tokens in (numbers.whole, numbers.shared))
     columns = (whole | shared).nonzero()[:, 0]
@@ -68,5 +75,19 @@ def chooser(
                 tokens[slot], used[row, chosen] = firsts[chosen], True
             last[row] = tokens[slot]
         return tokens
+
+    return choose
+
+
+def sampler(ids: Tensor, scores: Scores, sentences: Sequence[str], top_p: float, seed: int) -> Choose:
+    """Draw from the fewest likeliest tokens that hold `top_p`. A sentence has its own generator, in any batch."""
+    generators = [random.Random(f"{seed} {sentence}") for sentence in sentences]
+
+    def choose(x: Tensor, live: list[int]) -> list[int]:
+        p, order = scores(x, live).float().softmax(-1).sort(descending=True)  # (rows, tokens)
+        total = p.cumsum(-1)
+        nucleus = (p * (total - p < top_p)).sum(-1, keepdim=True)
+        draws = p.new_tensor([[generators[row].random()] for row in live]) * nucleus.minimum(total[:, -1:])
+        return ids[order.gather(1, torch.searchsorted(total, draws))[:, 0]].tolist()
 
     return choose

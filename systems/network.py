@@ -1,11 +1,9 @@
 """What the parsers that are networks share: examples go through the one loop, and outputs through the one decoder."""
 
-import math
-import random
-import re
+import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,41 +13,27 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import data
 import decode
 import devices
-import fast
-import run_folder
 import t5_load
+import train_seq2seq
 import training
 import training_run
-from cli import RANK, UserError, notice
-from codec import Codec
+from cli import RANK, notice
+from codec import MAX_SOURCE, MAX_TARGET, Codec, Example, check_lengths, check_reproducible  # noqa: F401
 from data import Dataset, Row
-from model import EOS
-from progress import State
-from run_folder import Record
+from decode import CACHE_BYTES  # noqa: F401 (released here)
+from run_folder import Output, Record
 from scoring import Result, Verdict
 from systems import Spec, base, exposure, fresh_variables
-from systems.base import Output
 from systems.trimming import Trimmed, tokens_of
-from training import Example, Model, Recipe
-from training_run import Options
+from training import Model
+from training_run import DEV_ROWS, Options, Recipe  # noqa: F401 (released here)
 
-DEV_ROWS = {"cpu": 256}  # elsewhere, 3,000
-MAX_SOURCE, MAX_TARGET = 1024, 2048  # tokens in a sentence, and in an output that is trained on
-CACHE_BYTES = 3 * 2**29  # for a batch's keys and values on CPU, were every row to reach its limit
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]  # cuDNN's is slow on new shapes
-
-
-def check_reproducible(rows: list[Row], codec: Codec) -> None:
-    """T5's tokenizer turns characters such as { and < into <unk>, and no output could then be right."""
-    texts = [" ".join(data.words(row.sentence)) if codec.frames else row.lf for row in rows]
-    for word in sorted({word for text in texts for word in text.split()}):
-        if not codec.reproduces(word):
-            row = next(row for row, text in zip(rows, texts, strict=True) if word in text.split())
-            raise UserError(f"the tokenizer cannot reproduce {word!r}, in the training row {row.sentence!r}")
+_KERNELS_LOCK = threading.Lock()  # the choice of kernels holds for the whole process
 
 
 def examples_of(rows: list[Row], codec: Codec) -> list[Example]:
-    return [Example(codec.source(row.sentence), codec.encode(row.lf.split())) for row in rows]
+    return codec.examples(rows)
 
 
 class Trainer(base.Trainer):
@@ -60,21 +44,18 @@ class Trainer(base.Trainer):
 
     def __init__(self, spec: Spec, dataset: Dataset, options: Options) -> None:
         super().__init__(spec, dataset, replace(options, max_tokens=options.max_tokens or self.MAX_TOKENS))
-        self.recipe, self.device = self.own_recipe(spec).with_flags(options), devices.start(options.device)
+        self.device = devices.start(options.device)
         rows, dev = data.train_and_dev(dataset)
-        rows, dev = self.admit(rows), data.with_nonce(dev) if spec.nonce else dev
-        if not dataset.has("dev"):
-            self.learnt["held_out"] = len(dev)
-        dev = random.Random(0).sample(dev, min(len(dev), DEV_ROWS.get(self.device.type, 3000)))
+        rows = self.admit(rows)
+        small = spec.init == "pretrained" and train_seq2seq.small_recipe(dataset, rows, options)
+        self.recipe = (small or self.own_recipe(spec)).with_flags(options)
+        self.learnt |= {"recipe": "small"} if small else {}
+        dev, facts = training_run.dev_sample(dataset, dev, self.device, options)
+        self.learnt |= facts
         self.exposed = exposure.read(spec, dataset, options)
-        self.codec, self.examples, self.dev = self.encode(rows, dev)
+        self.codec, self.examples, self.dev = self.encode(rows, data.with_nonce(dev) if spec.nonce else dev)
         self.exposure = exposure.Stage(self.exposed, rows, self.codec, MAX_SOURCE) if self.exposed else None
-        for source, target in self.examples + self.dev:
-            if len(source) > MAX_SOURCE or len(target) > MAX_TARGET:
-                size = f"{len(source):,} tokens and its output {len(target):,}; the limits are {MAX_SOURCE:,}"
-                raise UserError(f"the row {self.codec.text(source)[:40]!r}... has {size} and {MAX_TARGET:,}")
-        if not self.learnt["lfs"]:
-            self.learnt["stretch"] = math.ceil(max(len(target) / len(source) for source, target in self.examples))
+        check_lengths(self.examples + self.dev, self.codec)
         torch.manual_seed(options.seed)
         self.model = self.build(spec, self.codec, self.recipe).to(self.device)
 
@@ -86,8 +67,9 @@ class Trainer(base.Trainer):
         return t5_load.word_tokenizer(" ".join([*data.words(row.sentence), row.lf]) for row in rows + self.exposed)
 
     def encode(self, rows: list[Row], dev: list[Row]) -> tuple[Codec, list[Example], list[Example]]:
-        check_reproducible(rows, codec := Codec(self.tokenizer(rows)))
-        return codec, examples_of(rows, codec), examples_of(dev, codec)
+        codec = Codec(self.tokenizer(rows))
+        check_reproducible(rows, codec)
+        return codec, codec.examples(rows), codec.examples(dev)
 
     @classmethod
     @abstractmethod
@@ -100,94 +82,64 @@ class Trainer(base.Trainer):
         """Any files beside the model and the tokenizer."""
 
     def train(self, folder: Path, record: Record) -> None:
-        model, examples, dev, trim = self.model, self.examples, self.dev, self.spec.trim_vocab
-        precision = training_run.settle_precision(folder, record, self.device, self.options.precision)
-        size = f"{sum(p.numel() for p in model.parameters()):,} parameters on {len(examples):,} rows"
-        notice(f"training {size} of {self.dataset.name}, on {self.device} in {precision}, into {folder}")
-        if self.exposure:
-            recipe = exposure.recipe_of(self.recipe, self.spec)
-            self.learnt["exposure"] = self.exposure.train(model, recipe, folder, self.options, precision)
-        vocabulary = sorted(tokens_of(examples, True)) if trim and self.WRITES else None
-        trimmed = Trimmed(model, [examples, dev] if trim else [], self.WRITES)
-
-        def snapshot(state: State) -> None:
-            if self.options.snapshots and RANK == 0 and not state.stopped_by:
-                with trimmed.whole():
-                    t5_load.save_weights(folder / f"snapshot-{state.steps}.safetensors", model)
-
-        state = training.train(model, examples, dev, self.recipe, folder, self.options, None, precision, snapshot)
-        trimmed.restore()
+        model, examples, dev, options = self.model, self.examples, self.dev, self.options
+        trim = self.spec.trim_vocab
+        record |= self.learnt
+        record["vocabulary"] = sorted(tokens_of(examples, True)) if trim and self.WRITES else None
         if RANK == 0:
             self.save(folder)
-        training_run.finish(folder, record, model, self.codec.tokenizer, state, vocabulary=vocabulary, **self.learnt)
+        precision = training_run.begin(folder, record, model, self.codec.tokenizer, examples, options)
+        if self.exposure:
+            recipe = exposure.recipe_of(self.recipe, self.spec)
+            record["exposure"] = self.exposure.train(model, recipe, folder, options, precision)
+        trimmed = Trimmed(model, [examples, dev] if trim else [], self.WRITES)
+        state = training.train(
+            model, examples, dev, self.recipe, folder, options, precision=precision, save_weights=trimmed.save_weights
+        )
+        trimmed.restore()
+        training_run.finish(folder, record, model, self.codec.tokenizer, state)
 
 
-class Parser(base.Parser):
-    NAMES_VARIABLES = True
+@dataclass(eq=False)
+class Parser(decode.Translator, base.Parser):
+    """The paper's way of decoding, for any network, and with the other ways to choose a token."""
+
+    NAMES_VARIABLES, SLOW = True, True
 
     @abstractmethod
     def load(self, weights: str) -> Model: ...
 
     def open(self) -> None:
-        self.device = devices.choose(self.device)
-        if self.precision == "auto" and devices.best_precision(self.device) == "fp32":
-            self.precision = "fp32"
-        self.precision = devices.choose_precision(self.device, self.precision, self.record)
-        self.weights = f"snapshot-{self.step}.safetensors" if self.step else "model.safetensors"
-        if self.step and not (self.folder / self.weights).exists():
-            steps = sorted(int(path.stem.split("-")[1]) for path in self.folder.glob("snapshot-*.safetensors"))
-            raise UserError(f"{self.folder} has no snapshot of step {self.step}; --snapshots kept these: {steps}")
-        self.model = self.load(self.weights).to(self.device)
-        if self.precision == "bf16" and self.device.type == "cpu":
-            fast.round_matrices(self.model)
-        self.codec = Codec(t5_load.load_tokenizer(str(self.folder)))
-        if self.variables != "greedy":
-            rows = data.find(self.record["data"]["name"], "").rows("train")
-            self.numbers = fresh_variables.Numbers.of(rows, self.codec)
+        device = devices.choose(self.device)
+        self.weights = self.saved.weights
+        model = self.load(self.weights).to(device)
+        codec = Codec(t5_load.load_tokenizer(str(self.folder)))
+        decode.Translator.__init__(self, model, codec, self.record, self.precision, self.max_length)
+        if self.variables in ("fresh", "unshared"):
+            self.numbers = fresh_variables.Numbers.of_run(self.record, codec, self.moved_data)
 
     def tune_process(self) -> None:
         devices.start(str(self.device))
 
-    def limit(self, source: Sequence[int]) -> int:
-        """The most tokens that a decoder may write. It follows from the input, and for mere strings from training."""
-        return self.max_length or max(18, 2 * self.record.get("stretch", 0)) * len(source) + 48
-
-    def room(self, sources: list[Sequence[int]]) -> tuple[list[int], int]:
-        """The room that each source takes in a batch, and the room in one."""
-        keys = sum(len(w) for name, w in self.model.named_parameters() if re.match(r"decoder.*attention\.k\.w", name))
-        per_token = 2 * max(keys, 512) * (2 if self.precision == "bf16" else 4)  # bytes, of keys and values
-        return [self.limit(source) + len(source) for source in sources], CACHE_BYTES // per_token
-
-    def batches(self, sentences: Sequence[str]) -> Iterator[list[str]]:
-        sources = [self.codec.source(sentence) for sentence in sentences]
-        for sentence, source in zip(sentences, sources, strict=True):
-            if len(source) > MAX_SOURCE:
-                raise UserError(f"{sentence[:40]!r}... has {len(source)} tokens; the limit is {MAX_SOURCE}")
-        lengths, room = self.room(sources)
-        for group in data.pieces(lengths, room * (4 if self.device.type == "cuda" else 1)):
-            yield [sentences[i] for i in group]
-
-    @torch.inference_mode()
     def parse(self, sentences: Sequence[str]) -> list[Output]:
-        with devices.autocast(self.device, self.precision), sdpa_kernel(KERNELS):
-            return self.run(sentences, [self.codec.source(sentence) for sentence in sentences])
+        if self.device.type != "cuda":
+            return super().parse(sentences)
+        with _KERNELS_LOCK, sdpa_kernel(KERNELS):
+            return super().parse(sentences)
 
     def run(self, sentences: Sequence[str], sources: list[Sequence[int]]) -> list[Output]:
-        vocabulary, limits = self.record.get("vocabulary"), [self.limit(source) for source in sources]
+        vocabulary = self.record.get("vocabulary")
         if self.variables == "greedy":
             choose = decode.within(self.model, vocabulary, sources) if vocabulary else None
         else:
-            scores = decode.scorer(self.model, vocabulary, sources)
-            choose = fresh_variables.chooser(self.numbers, *scores, len(sources), pool=self.variables == "fresh")
+            ids, scores = decode.scorer(self.model, vocabulary, sources)
+            if self.variables == "sample":
+                choose = fresh_variables.sampler(ids, scores, sentences, self.top_p, self.seed)
+            else:
+                choose = fresh_variables.chooser(self.numbers, ids, scores, len(sources), self.variables == "fresh")
+        limits = [self.limit(source) for source in sources]
         written = decode.greedy(self.model, sources, limits, choose, guess=self.variables == "greedy")
         return [self.from_tokens(tokens) for tokens in written]
-
-    def from_tokens(self, tokens: list[int]) -> Output:
-        hit_limit = tokens[-1] != EOS
-        return Output(self.text(tokens if hit_limit else tokens[:-1]), hit_limit)
-
-    def text(self, tokens: list[int]) -> str:
-        return self.codec.text(tokens)
 
     def parse_one(self, sentence: str) -> str:
         if unread := [word for word in sentence.split() if not self.codec.reproduces(word)]:
@@ -195,11 +147,10 @@ class Parser(base.Parser):
         return super().parse_one(sentence)
 
     def review(self, verdicts: list[Verdict]) -> tuple[list[Verdict], Result]:
-        greedy = self.NAMES_VARIABLES and self.variables == "greedy"
-        return verdicts, {"advice": {"shared variable": "try --fresh-variables"}} if greedy else {}
+        if self.variables == "sample":
+            return verdicts, {"top_p": self.top_p, "seed": self.seed}
+        return verdicts, {"advice": decode.ADVICE} if self.NAMES_VARIABLES and self.variables == "greedy" else {}
 
     def depends_on(self) -> tuple[tuple[Any, ...], list[Path]]:
-        settings = self.constrain, self.max_length, self.device.type, self.record.get("vocabulary")
-        usual = (self.precision, self.variables) == (devices.choose_precision(self.device, "auto", {}), "greedy")
-        files = (self.folder / name.replace("model.safetensors", self.weights) for name in run_folder.MODEL_FILES)
-        return settings if usual else (*settings, self.precision, self.variables), list(filter(Path.exists, files))
+        sampling = (self.top_p, self.seed) if self.variables == "sample" else ()
+        return (*self.settings(self.constrain, self.variables), *sampling), self.saved.files()

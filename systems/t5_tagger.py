@@ -27,6 +27,8 @@ class Trainer(t5_frames.Trainer):
 
 
 class Parser(t5_frames.Parser):
+    SLOW = False
+
     def room(self, sources: list[Sequence[int]]) -> tuple[list[int], int]:
         return [len(source) for source in sources], 2048
 

@@ -1,19 +1,17 @@
-"""The paper's parser: T5, fine-tuned to write each logical form as the data has it."""
+"""T5 writing each output as the data has it: the paper's parser, for when a flag adds something to it."""
 
 from dataclasses import replace
 from typing import Any
 
 import hub
 import t5_load
-from cli import UserError
-from codec import Codec
+from codec import Codec, check_t5
 from data import Row
-from model import EOS, PAD, T5, T5Config, Tagger
+from model import T5, T5Config, Tagger
 from systems import Spec, network
 from targets import canonical
-from training import Recipe
-
-PAPER = Recipe(epochs=4, lr=3e-4, batch_size=64, patience=3)
+from train_seq2seq import PAPER
+from training_run import Recipe
 
 
 class Trainer(network.Trainer):
@@ -21,36 +19,32 @@ class Trainer(network.Trainer):
 
     @classmethod
     def settle(cls, spec: Spec) -> Spec:
-        if spec.size == "tiny" and spec.init == "pretrained":
-            raise UserError("--size tiny has no pretrained weights: drop --init pretrained")
-        size = spec.size or (None if spec.model else "small")
-        init = spec.init or ("random" if size == "tiny" else "pretrained")
-        trim = cls.TRIM if spec.trim_vocab is None else spec.trim_vocab
-        return replace(
-            spec, size=size, model=spec.model or t5_load.T5_NAMES.get(size or ""), init=init, trim_vocab=trim
-        )
+        return spec.with_t5_defaults(cls.TRIM)
 
     def tokenizer(self, rows: list[Row]) -> t5_load.Tokenizer:
         if not self.spec.model:  # one vocabulary for every target, so that their models are of one size
             return super().tokenizer([row._replace(lf=f"{row.lf} {canonical(row.lf)}") for row in rows])
         t5_load.read_config(self.spec.model, "t5")  # so that a wrong model is called that, and not a missing tokenizer
         self.learnt["revision"] = hub.revision(self.spec.model)
-        return t5_load.load_tokenizer(self.spec.model)
+        return t5_load.with_characters(t5_load.load_tokenizer(self.spec.model), (row.lf for row in rows))
 
     @classmethod
     def build(cls, spec: Spec, codec: Codec, recipe: Recipe, **changes: Any) -> T5 | Tagger:
-        changes["dropout_rate"], words = recipe.dropout, codec.tokenizer.get_vocab_size()
-        if not spec.model:
-            config = replace(t5_load.TINY, vocab_size=words, **changes)
-        else:
+        changes["dropout_rate"] = recipe.dropout
+        old_size = size = codec.tokenizer.get_vocab_size()
+        if spec.model:
             config = T5Config(**t5_load.read_config(spec.model, "t5") | changes)
-        if config.num_tags and "num_tags" not in changes:
-            raise UserError(f"{spec.model} is a tagger, which has no decoder")
-        if (codec.id("<pad>"), codec.id("</s>")) != (PAD, EOS) or words > config.vocab_size:
-            raise UserError(f"the tokenizer of {spec.model} does not fit a T5 of its config.json")
+            tokenizer = t5_load.load_tokenizer(spec.model)
+            check_t5(spec.model, config, tokenizer, tagger="num_tags" in changes)
+            old_size = tokenizer.get_vocab_size()
+        else:
+            config = replace(t5_load.TINY, vocab_size=size, **changes)
         if spec.model and spec.init == "pretrained":
-            return t5_load.load_t5(spec.model, **changes)
-        return Tagger(config) if config.num_tags else T5(config)
+            model = t5_load.load_t5(spec.model, **changes)
+        else:
+            model = Tagger(config) if config.num_tags else T5(config)
+        t5_load.embed_new_tokens(model, old_size, size)
+        return model
 
 
 class Parser(network.Parser):

@@ -3,11 +3,13 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from torch import nn
 
-from model import EOS, PAD
-from training import Example
+import t5_load
+from codec import Example
+from model import EOS, PAD, Model
 
 
 def tokens_of(examples: list[Example], decoder: bool) -> set[int]:
@@ -36,6 +38,10 @@ class Trimmed:
         for table, weight in self.tables.items():
             weight.data[self.kept] = table.weight.detach()
             table.weight = weight
+
+    def save_weights(self, path: Path, model: Model) -> None:
+        with self.whole():
+            t5_load.save_weights(path, model)
 
     @contextmanager
     def whole(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ import pytest
 from conftest import ROOT, args, outside_check, real
 
 import grammar
+import train_seq2seq
 from evaluate import main
 from logical_form import exact_match
 from reader import read_table, tsv
@@ -173,3 +174,18 @@ def test_typed_sentences(tagger_run, capsys, monkeypatch):
     main(args("--run", tagger_run, "--sentence", "-"))
     out, err = capsys.readouterr()
     assert exact_match(gold, out.splitlines()[0]) and out.splitlines()[1] == "" and "does not know: zebra" in err
+
+
+def test_verdicts_may_go_into_an_empty_file(score, file, tmp_path):
+    (out := tmp_path / "v").touch()
+    score("--predictions", file(GUESSES[:4]), "--verdicts", out)
+    assert len(out.read_text().splitlines()) == 5
+
+
+def test_a_long_evaluation_says_what_limit_would_save(small_t5, small_data, file, tmp_path, capsys):
+    train_seq2seq.main(args("--model", small_t5, "--data", small_data, "--max-steps", 1, "--out", tmp_path / "run"))
+    flags = args("--run", tmp_path / "run", "--gold", file(GEN * 2), "--max-length", 1, "--device", "cpu")
+    main(flags)
+    assert "--limit 50 scores a sample of 550 in about 25% of the time" in capsys.readouterr().err
+    main([*flags, "--limit", "200"])
+    assert "can take hours" not in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """The baselines, outputs that are not LFs, and fresh variables."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -9,13 +10,14 @@ from conftest import args, hub
 import data
 import evaluate
 import report
+import run_folder
 import t5_load
 import train_mlm
 from codec import Codec
 from decode import greedy
 from model import EOS, PAD
 from reader import tsv
-from systems import fresh_variables, lstm, transformer
+from systems import cbr, cbr_tagger, fresh_variables, lstm, transformer
 from train_seq2seq import main
 
 ACTIONS = [
@@ -64,7 +66,7 @@ def test_any_strings_train_and_are_scored_by_string_match(actions, tmp_path, cap
     assert (result["metric"], result["overall"]["correct"]) == ("string", 6)
     evaluate.main(args("--run", run, "--sentence", "spin twice"))
     assert capsys.readouterr().out == "SPIN SPIN\n"
-    assert "its splits are train, dev, test" in fails(evaluate.main, "--run", run)
+    assert "its splits are train, dev, test" in fails(evaluate.main, "--run", run, "--split", "gen")
     assert "kept these: [20, 40, 60, 80, 100]" in fails(evaluate.main, "--run", run, "--step", 7)
     evaluate.main(args("--run", run, "--split", "test", "--step", 20))
     report.main(args(run, "--out", tmp_path / "report"))
@@ -79,6 +81,8 @@ def test_systems_that_need_lfs_refuse_other_strings(actions, fails, system):
 
 
 def test_flags_that_do_not_fit_a_system(fails, tagger_run):
+    assert "--attention is for" in fails(main, "--attention", "none")
+    assert "need --sample" in fails(evaluate.main, "--run", tagger_run, "--top-p", 0.9)
     assert "--size is for T5" in fails(main, "--arch", "lstm", "--size", "base")
     assert "has no --head tagger" in fails(main, "--arch", "grammar", "--head", "tagger")
     assert "does not choose its variables" in fails(evaluate.main, "--run", tagger_run, "--fresh-variables")
@@ -113,3 +117,55 @@ def test_unused_numbers_compete_as_one(shares, fresh, control):
         choose = fresh_variables.chooser(numbers, torch.arange(5), lambda x, _: x.log(), 1, pool)
         written = [choose(torch.tensor([step]), [0])[0] for step in (bracket, one, bracket, [0, *shares])]
         assert written == [0, 1, 0, expected]
+
+
+def test_fresh_variables_need_no_training_data(small_t5, small_data, tmp_path, capsys):
+    folder, run = shutil.copytree(small_data, tmp_path / "data"), tmp_path / "run"
+    main(args("--model", small_t5, "--data", folder, "--max-steps", 1, "--out", run))
+    flags = args("--run", run, "--fresh-variables", "--max-length", 4)
+    folder.rename(tmp_path / "moved")
+    evaluate.main([*flags, "--sentence", "Ada sang ."])
+    record = run_folder.read(run)
+    assert record.pop("numbers")["after"] == ["(", ","]
+    (run / "run.json").write_text(json.dumps(record))  # as earlier releases wrote it
+    evaluate.main([*flags, "--data", str(tmp_path / "moved"), "--limit", "1"])
+    assert "overall" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("top_p,expected", [(1.0, [0.2, 0.5, 0.3]), (0.7, [0, 0.625, 0.375]), (0.1, [0, 1, 0])])
+def test_sampling_draws_from_the_nucleus(top_p, expected):
+    sentences, x = [str(i) for i in range(3000)], torch.tensor([[0.2, 0.5, 0.3]]).log()
+
+    def draw(rows, seed=0):
+        choose = fresh_variables.sampler(torch.arange(3), lambda x, _: x, sentences, top_p, seed)
+        return choose(x.expand(len(rows), -1), rows)
+
+    drawn = draw(list(range(3000)))
+    assert [drawn.count(token) / 3000 for token in range(3)] == pytest.approx(expected, abs=0.03)
+    assert draw([7, 2999, 4]) == [drawn[7], drawn[2999], drawn[4]]  # whatever the batch
+    assert (draw(list(range(3000)), seed=1) == drawn) == (top_p == 0.1)
+
+
+def test_each_way_of_sampling_has_its_own_outputs_and_scores(small_t5, small_data, tmp_path):
+    main(args("--model", small_t5, "--data", small_data, "--max-steps", 1, "--out", tmp_path))
+    for way in "", "--sample", "--sample --seed 1", "--sample --top-p 1e-6":
+        evaluate.main(args("--run", tmp_path, "--limit", 1, "--max-length", 6, *way.split()))
+    assert len(run_folder.summary(tmp_path)["scores"]) == 4
+    assert len({path.read_text() for path in tmp_path.glob("decoded-*")}) == 3  # the narrowest nucleus is greedy
+
+
+def test_the_cue_based_tagger_sees_later_words_and_no_padding():
+    torch.manual_seed(0)
+    model = cbr_tagger.Tagger(cbr.Config(20, width=8, tags=3)).eval()
+    alone = model.encode(torch.tensor([[5, 6, 7, EOS]]))[0]
+    batch = model.encode(torch.tensor([[5, 6, 7, EOS, PAD, PAD], [5, 6, 9, EOS, PAD, PAD], [4, 4, 4, 4, 4, EOS]]))
+    torch.testing.assert_close(batch[0, :4], alone)
+    assert not torch.allclose(batch[1, 0], alone[0], atol=1e-4)
+
+
+def test_the_cue_based_tagger_learns(small_data, tmp_path, capsys):
+    flags = "--arch cbr --head tagger --attention uniform --epochs 5 --lr 5e-3"
+    main(args(*flags.split(), "--data", small_data, "--out", tmp_path))
+    evaluate.main(args("--run", tmp_path, "--split", "test", "--json"))
+    assert json.loads(capsys.readouterr().out)["overall"]["correct"] > 0
+    assert json.loads((tmp_path / "config.json").read_text())["attention"] == "uniform"

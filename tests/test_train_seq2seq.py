@@ -12,6 +12,7 @@ import evaluate
 import grammar
 import run_folder
 import t5_load
+import train_seq2seq
 from codec import Codec
 from decode import Parser
 from reader import tsv
@@ -125,3 +126,57 @@ def test_bad_data_is_refused_before_training(small_t5, few_rows, tmp_path, fails
 )
 def test_impossible_flags(fails, flags, message):
     assert message in fails(main, *flags.split())
+
+
+@pytest.mark.parametrize("system", ["", "--target canonical"])
+def test_a_small_set_has_its_own_recipe_and_flags_still_count(small_t5, small_data, tmp_path, capsys, system):
+    flags = args("--model", small_t5, *system.split(), "--max-steps", 1, "--lr", 0.02)
+    main([*flags, "--data", str(small_data), "--out", str(tmp_path / "own")])
+    assert "a small set" in capsys.readouterr().err
+    record = run_folder.read(tmp_path / "own")
+    assert (record["recipe"], record["flags"]["batch_size"], record["flags"]["lr"]) == ("small", 16, 0.02)
+    assert record["flags"]["epochs"] > 10
+    main([*flags, "--data", "builtin", "--out", str(tmp_path / "builtin")])
+    assert "a small set" not in capsys.readouterr().err
+    assert run_folder.read(tmp_path / "builtin")["flags"]["epochs"] == 4
+
+
+def test_a_small_run_that_began_with_the_papers_recipe_keeps_it(small_t5, small_data, tmp_path, monkeypatch, capsys):
+    flags = args("--model", small_t5, "--data", small_data, "--out", tmp_path, "--resume")
+    with monkeypatch.context() as patch:
+        patch.setattr(train_seq2seq, "small_recipe", lambda *_: None)
+        main(flags)
+    assert "40 steps are too few" in capsys.readouterr().err
+    main(flags)
+    assert "already finished" in capsys.readouterr().err
+
+
+def test_seeds_are_the_runs_that_each_seed_gives(small_t5, small_data, tmp_path, fails):
+    flags = args("--model", small_t5, "--data", small_data, "--max-steps", 2)
+    main(["--seeds", "0", "1", "1", *flags, "--out", str(tmp_path / "all")])
+    main([*flags, "--seed", "1", "--out", str(tmp_path / "one")])
+    zero, one, only = ((tmp_path / run / "model.safetensors").read_bytes() for run in ("all/seed0", "all/seed1", "one"))
+    assert zero != one == only
+    evaluate.main(args("--run", tmp_path / "all", "--limit", 1, "--max-length", 2))
+    assert len(list(tmp_path.glob("all/seed*/scores-*"))) == 2
+    assert "not both" in fails(main, *flags, "--seed", 3, "--seeds", 1, 2)
+
+
+@pytest.mark.parametrize(
+    "system,outputs",
+    [
+        ("", ["ASK { ?x < 3 }", "ASK { ^p ?y }"]),
+        ("--target canonical", ["f(g(a,^b))", "g(c,f)"]),
+    ],
+)
+def test_outputs_with_characters_that_t5_lacks_are_learnt(tmp_path, capsys, system, outputs):
+    tokenizer = t5_load.load_tokenizer(hub("google-t5/t5-small"))
+    torch.manual_seed(0)
+    t5_load.save(tmp_path, t5_load.T5(t5_load.T5Config(32128, 16, 8, 32, 1, 1, 2)), tokenizer)
+    (folder := tmp_path / "data").mkdir()
+    for split in "train", "dev", "test":
+        (folder / f"{split}.tsv").write_text(tsv(zip(["is it small", "who points here"], outputs, strict=True)))
+    flags = f"{system} --allow-overlap --lr 3e-2 --dropout 0"
+    main(args(*flags.split(), "--model", tmp_path, "--data", folder, "--out", tmp_path / "run"))
+    evaluate.main(args("--run", tmp_path / "run", "--json"))
+    assert json.loads(capsys.readouterr().out)["overall"]["correct"] == 2

@@ -18,10 +18,12 @@ from safetensors.torch import load_file
 import devices
 import evaluate
 import run_folder
+import systems
 import t5_load
 import train_mlm
 import training
 import training_run
+from cli import UserError
 from model import T5, T5Config
 from run_folder import CHECKPOINT
 from train_seq2seq import main
@@ -160,7 +162,7 @@ def test_a_timed_run_resumes_its_budget(flags, tmp_path, monkeypatch):
         return update(self, *given)
 
     monkeypatch.setattr(Learner, "update", one_second)
-    monkeypatch.setattr(training.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     with pytest.raises(SystemExit):
         main(flags)
     clock[0] += 1000
@@ -269,3 +271,96 @@ def test_emulated_bf16_gets_a_warning(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(devices, "cpu_info", lambda flags=flags: flags)
         assert training_run.settle_precision(tmp_path, {}, torch.device("cpu"), "bf16") == "bf16"
         assert ("emulated" in capsys.readouterr().err) == warned
+
+
+def interrupted(monkeypatch, flags, step):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        stop_at(patch, step, lambda _: os.kill(os.getpid(), signal.SIGINT))
+        main(flags)
+
+
+def test_ctrl_c_is_answered_within_the_step_and_a_second_keeps_the_last_checkpoint(flags, tmp_path, monkeypatch, capfd):
+    def press_twice(_):
+        os.kill(os.getpid(), signal.SIGINT)
+        assert "to save it as a checkpoint" in capfd.readouterr().err
+        os.kill(os.getpid(), signal.SIGINT)
+
+    stop_at(monkeypatch, 5, press_twice)
+    with pytest.raises(SystemExit) as stop:
+        main([*flags, "--save-every", "3", "--out", str(tmp_path)])
+    assert stop.value.code == 130 and load_file(tmp_path / CHECKPOINT)["0/step"] == 3
+
+
+def test_a_log_file_shows_progress_within_a_slow_step(flags, tmp_path, monkeypatch, capsys):
+    seconds = iter(range(10**9, 10**10, 10**9))
+    monkeypatch.setattr(time, "perf_counter", lambda: next(seconds, 0))
+    main([*flags, "--max-steps", "1", "--max-tokens", "60", "--out", str(tmp_path)])
+    err = capsys.readouterr().err
+    assert err.index("no step done yet; pass 2 of") < err.index("step 1, loss") < err.index("nats a token")
+
+
+@pytest.mark.parametrize("more,warned", [([], True), (["--minutes", "5"], False)])
+def test_a_cpu_hears_before_the_first_step_what_takes_days(flags, tmp_path, monkeypatch, capsys, more, warned):
+    monkeypatch.setattr(training_run, "_LAPTOP_FLOPS", 1e3)
+    interrupted(monkeypatch, [*flags, *more, "--device", "cpu", "--out", str(tmp_path)], 1)
+    assert ("takes days. For a parser in minutes" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.parametrize("system", ["", "--trim-vocab", "--head tagger"])
+def test_an_unfinished_run_is_scored_as_such(flags, tmp_path, monkeypatch, capsys, system):
+    monkeypatch.chdir(tmp_path)
+    flags, run = [*flags, *system.split(), "--max-steps", "30", "--resume", "--out"], tmp_path / "runs/mine"
+    rows = args("--limit", 1, "--max-length", 9)
+    main([*flags, "alone", "--snapshots"])
+    evaluate.main(["--run", "alone", "--step", "20", *rows])
+    interrupted(monkeypatch, [*flags, str(run)], 20)
+    capsys.readouterr()
+    evaluate.main(rows)
+    out, err = capsys.readouterr()
+    assert "newest unfinished" in err and "step 20, of at most 30" in err and "unfinished" in out
+    ((name, scores),) = run_folder.summary(run)["scores"].items()
+    assert name.endswith("-step20-unfinished") and scores["unfinished"] == {"steps": 20, "of": 30}
+    assert next(run.glob("predictions-*")).read_text() == next(tmp_path.glob("alone/predictions-*")).read_text()
+    with pytest.raises(UserError, match="unfinished"):
+        systems.open_parser(run)
+    main([*flags, str(run)])
+    assert weights(run) == weights(tmp_path / "alone") and not list(run.glob("unfinished-*"))
+
+
+def test_a_run_that_diverged_resumes_at_a_lower_rate(flags, tmp_path, monkeypatch, fails):
+    flags = [*flags, "--max-steps", "9", "--save-every", "3", "--resume", "--out", str(tmp_path)]
+    with monkeypatch.context() as patch:
+        stop_at(patch, 5, lambda learner: learner.model.encoder.norm.weight.data.fill_(torch.nan))
+        assert "a lower --lr" in fails(main, *flags)
+    assert "--seed was 0" in fails(main, *flags, "--lr", 1e-4, "--seed", 1)
+    main([*flags, "--lr", "1e-4"])
+    record = run_folder.read(tmp_path)
+    assert (record["flags"]["lr"], record["diverged_at"]) == (1e-4, [{"lr": 3e-3}]) and "diverged" not in record
+    assert log(tmp_path)[-1]["lr"] == pytest.approx(1e-4 / 9)
+
+
+def test_a_resumed_run_keeps_its_dev_sample_on_another_device(flags, tmp_path, monkeypatch):
+    flags = [*flags, "--max-steps", "3", "--device", "cpu", "--resume", "--out"]
+    monkeypatch.setitem(training_run.DEV_ROWS, "cpu", 5)
+    main([*flags, str(tmp_path / "alone")])
+    interrupted(monkeypatch, [*flags, str(tmp_path / "moved")], 1)
+    monkeypatch.setitem(training_run.DEV_ROWS, "cpu", 20)
+    main([*flags, str(tmp_path / "moved")])
+    assert log(tmp_path / "moved")[-1]["dev_loss"] == log(tmp_path / "alone")[-1]["dev_loss"]
+
+
+@pytest.mark.parametrize("killed", ["in the pairs", "at the hand-over"])
+def test_a_finished_exposure_outlives_a_kill(flags, tmp_path, monkeypatch, capsys, killed):
+    def kill(*_):
+        raise KeyboardInterrupt
+
+    (text := tmp_path / "text.txt").write_text("Ada sang to a fox .\nThe owl on a roof fell .\n")
+    flags = [*flags, *args("--max-steps", 3, "--expose", text, "--expose-steps", 4, "--save-every", 2, "--resume")]
+    main([*flags, "--out", str(tmp_path / "alone")])
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        stop_at(patch, 5, kill) if killed == "in the pairs" else patch.setattr(type(text), "replace", kill)
+        main([*flags, "--out", str(tmp_path / "run")])
+    capsys.readouterr()
+    main([*flags, "--out", str(tmp_path / "run")])
+    assert "sentences without LFs" not in capsys.readouterr().err
+    assert weights(tmp_path / "run") == weights(tmp_path / "alone")
