@@ -166,7 +166,7 @@ def test_seeds_are_the_runs_that_each_seed_gives(small_t5, small_data, tmp_path,
     "system,outputs",
     [
         ("", ["ASK { ?x < 3 }", "ASK { ^p ?y }"]),
-        ("--target canonical", ["f(g(a,^b))", "g(c,f)"]),
+        ("--target canonical --epochs 300 --lr 1e-2", ["f(g(a,^b))", "g(c,f)"]),
     ],
 )
 def test_outputs_with_characters_that_t5_lacks_are_learnt(tmp_path, capsys, system, outputs):
@@ -176,7 +176,7 @@ def test_outputs_with_characters_that_t5_lacks_are_learnt(tmp_path, capsys, syst
     (folder := tmp_path / "data").mkdir()
     for split in "train", "dev", "test":
         (folder / f"{split}.tsv").write_text(tsv(zip(["is it small", "who points here"], outputs, strict=True)))
-    flags = f"{system} --allow-overlap --lr 3e-2 --dropout 0"
+    flags = f"--allow-overlap --lr 3e-2 --dropout 0 {system}"
     main(args(*flags.split(), "--model", tmp_path, "--data", folder, "--out", tmp_path / "run"))
     evaluate.main(args("--run", tmp_path / "run", "--json"))
     assert json.loads(capsys.readouterr().out)["overall"]["correct"] == 2
