@@ -6,16 +6,19 @@ python splits.py --data recogs_v1 --out data/c --verb-attach 0.5                
 python splits.py --data recogs_v1 --out data/fair --fair                         the fairer benchmark
 """
 
-import os
+import argparse
+import contextlib
 import random
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 import attachment
 import data
@@ -30,7 +33,10 @@ from targets import distinct
 MAX_SAMPLE, MAX_DEPTH = 1_000_000, 50
 FAIR_DEPTH = 2  # if training goes deeper, one more level does not fit into the fair lengths
 FAIR_LENGTHS, FAIR_ROWS, FAIR_EXPOSURE = range(14, 19), 100, 20_000  # words; rows of each length in each category
+_SCRATCH = ".splits.part"  # in the new folder, while it is written
+_FILES = data.MADE, "exposure.txt", "exposure-familiar.txt", "gen.tsv", "test.tsv", "dev.tsv"  # and last, train.tsv
 Splits = dict[str, list[Row]]
+_Tests = dict[str, Callable[[str], bool]]  # each held-out category, with the test of whether an LF belongs to it
 
 
 @dataclass(frozen=True)
@@ -46,18 +52,35 @@ class Plan:
     fair: bool = False
     seed: int = 0
 
+    def after(self, earlier: "Plan") -> "Plan":
+        """What holds of a set that this plan makes from one that the earlier made."""
+        depths = [plan.max_depth for plan in (earlier, self) if plan.max_depth is not None]
+        return replace(
+            self,
+            hold_out=[*(earlier.hold_out or []), *(self.hold_out or [])] or None,
+            max_depth=min(depths, default=None),
+            sample=earlier.sample + self.sample,
+            fair=earlier.fair or self.fair,
+        )
+
 
 # ---------------------------------------------------------------- the fairer gen
 
 
-def fair_gen(sampler: Sampler) -> list[Row]:
+def fair_gen(sampler: Sampler, barred: _Tests | None = None) -> list[Row]:
     """Each category is new in one way, or in none, and all have the same lengths."""
+
+    def wanted(news: str, drawn: Drawn) -> bool:
+        tests = {name: test for name, test in (barred or {}).items() if not name.startswith(f"{news}_depth_over_")}
+        is_new = {"nothing": True, "place": drawn.new_place} | {k: drawn.depths[k] > trained[k] for k in trained}
+        return is_new[news] and not _held_out(drawn.row, tests)
+
     trained = dict(sampler.deepest)
-    rows = matched(sampler, "familiar", trained, False, bool)
-    rows += matched(sampler, "modifier_in_new_place", trained, True, lambda drawn: drawn.new_place)
-    for kind in (kind for kind in trained if 0 < trained[kind] <= FAIR_DEPTH):
-        deeper = partial(lambda kind, drawn: drawn.depths[kind] > trained[kind], kind)
-        rows += matched(sampler, f"deeper_{kind}", trained | {kind: trained[kind] + 3}, False, deeper)
+    rows = matched(sampler, "familiar", trained, False, partial(wanted, "nothing"))
+    rows += matched(sampler, "modifier_in_new_place", trained, True, partial(wanted, "place"))
+    for kind, deepest in trained.items():
+        if 0 < deepest <= FAIR_DEPTH:
+            rows += matched(sampler, f"deeper_{kind}", trained | {kind: deepest + 3}, False, partial(wanted, kind))
     return rows
 
 
@@ -67,9 +90,11 @@ def matched(
     room = dict.fromkeys(FAIR_LENGTHS, FAIR_ROWS)
 
     def keep(drawn: Drawn) -> bool:
-        if fits := room.get(length := len(drawn.row.sentence.split()), 0) > 0 and wanted(drawn):
-            room[length] -= 1
-        return fits
+        length = len(drawn.row.sentence.split())
+        if not room.get(length) or not wanted(drawn):
+            return False
+        room[length] -= 1
+        return True
 
     return [row._replace(category=name) for row in islice(sampler.rows(limits, anywhere, keep, 1), sum(room.values()))]
 
@@ -86,30 +111,42 @@ def has_path(edges: list[tuple[str, str, str]], roles: list[str], start: str | N
     )
 
 
-def structures(plan: Plan, train: list[Row]) -> dict[str, Callable[[str], bool]]:
-    """Each new category, with the test of whether an LF belongs to it."""
-    tests: dict[str, Callable[[str], bool]] = {}
-    known = (
-        {role for row in distinct(train) for role, _, _ in graph(parse(row.lf) or []).edges} if plan.hold_out else set()
-    )
-    known |= {role.split(".")[0] for role in known}
-    for path in plan.hold_out or []:
-        roles = "".join(path.split()).split(">")
-        for role in (role for role in roles if role not in known):
-            raise UserError(f"--hold-out {path}: train has no role {role!r}; it has {', '.join(sorted(known))}")
-        tests[">".join(roles)] = partial(lambda roles, lf: has_path(graph(parse(lf) or []).edges, roles), roles)
-    for kind, role in DEPTHS.items() if plan.max_depth is not None else ():
-        tests[f"{kind}_depth_over_{plan.max_depth}"] = partial(
-            lambda role, lf: depth(lf, role) > (plan.max_depth or 0), role
-        )
+def _tests(plan: Plan) -> _Tests:
+    def has(roles: list[str], lf: str) -> bool:
+        return has_path(graph(parse(lf) or []).edges, roles)
+
+    def too_deep(role: str, lf: str) -> bool:
+        return depth(lf, role) > (plan.max_depth or 0)
+
+    paths = ["".join(path.split()) for path in plan.hold_out or []]
+    tests: _Tests = {path: partial(has, path.split(">")) for path in paths}
+    if plan.max_depth is not None:
+        tests |= {f"{kind}_depth_over_{plan.max_depth}": partial(too_deep, role) for kind, role in DEPTHS.items()}
     return tests
 
 
-def hold_out(splits: Splits, tests: dict[str, Callable[[str], bool]]) -> tuple[Splits, int]:
+def _held_out(row: Row, tests: _Tests) -> list[str]:
+    return [name for name, test in tests.items() if test(row.lf)]
+
+
+def structures(plan: Plan, train: list[Row]) -> _Tests:
+    """The plan's new categories. A role that train lacks is refused."""
+    if plan.hold_out:
+        known = {role for row in distinct(train) for role, _, _ in graph(parse(row.lf) or []).edges}
+        known |= {role.split(".")[0] for role in known}
+        for role in "".join(">".join(plan.hold_out).split()).split(">"):
+            if role not in known:
+                raise UserError(f"--hold-out: train has no role {role!r}; it has {', '.join(sorted(known))}")
+    return _tests(plan)
+
+
+def hold_out(splits: Splits, tests: _Tests) -> tuple[Splits, int]:
     """Also says how many rows of gen were dropped, as they have a word that train then lacks."""
-    moved, matched = dict[str, Row](), Counter[str]()
+    moved: dict[str, Row] = {}
+    matched = Counter[str]()
     for row in (row for split in splits if split != "gen" for row in splits[split]):
-        matched.update(names := [name for name, test in tests.items() if test(row.lf)])
+        names = _held_out(row, tests)
+        matched.update(names)
         if names:
             category = names[0] + row.category.removeprefix(row.kind)
             moved.setdefault(data.sentence_key(row.sentence), row._replace(category=category))
@@ -125,7 +162,8 @@ def hold_out(splits: Splits, tests: dict[str, Callable[[str], bool]]) -> tuple[S
     vocabulary = {word.lower() for row in kept["train"] for word in data.words(row.sentence)}
     gen = [*kept.get("gen", []), *moved.values()]
     kept["gen"] = [row for row in gen if vocabulary.issuperset(data.words(row.sentence.lower()))]
-    if lost := {row.kind for row in moved.values()} - {row.kind for row in kept["gen"]}:
+    lost = {row.kind for row in moved.values()} - {row.kind for row in kept["gen"]}
+    if lost:
         row = next(row for row in moved.values() if row.kind in lost)
         word = next(word for word in data.words(row.sentence.lower()) if word not in vocabulary)
         raise UserError(f"every row of {row.kind} has a word that train would then lack, such as {word!r}")
@@ -133,25 +171,49 @@ def hold_out(splits: Splits, tests: dict[str, Callable[[str], bool]]) -> tuple[S
 
 
 def check_leaks(splits: Splits, exposure: Splits) -> None:
-    seen = {data.sentence_key(row.sentence) for rows in [splits["train"], *exposure.values()] for row in rows}
-    if leaked := [row.sentence for row in splits.get("gen", []) if data.sentence_key(row.sentence) in seen]:
-        raise UserError(f"{len(leaked):,} gen sentence(s) of the source are in its train too, such as {leaked[0]!r}")
+    """No gen sentence may be in a file that a model learns from, or is chosen by."""
+    gen = {data.sentence_key(row.sentence) for row in splits.get("gen", [])}
+    for name, rows in ({"train": splits["train"], "dev": splits.get("dev", [])} | exposure).items():
+        leaked = sorted({row.sentence for row in rows if data.sentence_key(row.sentence) in gen})
+        if leaked:
+            raise UserError(f"{len(leaked):,} gen sentence(s) of the source are in {name} too, such as {leaked[0]!r}")
 
 
 # ---------------------------------------------------------------- the folder
 
 
-def build(splits: Splits, plan: Plan) -> tuple[Splits, Splits, dict[str, Any]]:
-    """The new splits, the exposure sentences, and what there is to say of them."""
-    tests, exposure, about = structures(plan, splits["train"]), Splits(), dict[str, Any]()
+def _draw(splits: Splits, plan: Plan, barred: _Tests) -> tuple[Splits, Splits]:
+    """Add what the plan samples. Only `exposure` may have a `barred` structure, so only it learns from such rows."""
+
+    def allowed(drawn: Drawn) -> bool:
+        return not _held_out(drawn.row, barred)
+
+    rng = random.Random(f"{plan.seed} sample")
+    taken = [row for rows in splits.values() for row in rows]
+    train = distinct(splits["train"])
+    kept = [row for row in train if not _held_out(row, barred)]
+    sampler = Sampler(kept, rng, taken)
+    limits = dict.fromkeys(DEPTHS, plan.sample_depth)
+    new = {"gen": fair_gen(sampler, barred)} if plan.fair else {}
+    new["train"] = [*splits["train"], *islice(sampler.rows(limits, True, allowed), plan.sample)]
+    exposure = {}
+    if plan.exposure:
+        unbarred = sampler if kept == train else Sampler(train, rng)
+        unbarred.taken = sampler.taken
+        exposure["exposure"] = list(islice(unbarred.rows(limits, True), plan.exposure))
+        exposure["exposure-familiar"] = list(islice(sampler.rows(dict(sampler.deepest), False, allowed), plan.exposure))
+    return splits | new, exposure
+
+
+def build(splits: Splits, plan: Plan, earlier: Plan | None = None) -> tuple[Splits, Splits, dict[str, Any]]:
+    """The new splits, the exposure sentences, and what there is to say of them. `earlier` made the source."""
+    tests = structures(plan, splits["train"])
+    exposure: Splits = {}
+    about = {}
     if plan.sample or plan.exposure or plan.fair:
-        taken, limits = [row for rows in splits.values() for row in rows], dict.fromkeys(DEPTHS, plan.sample_depth)
-        sampler = Sampler(distinct(splits["train"]), random.Random(f"{plan.seed} sample"), taken)
-        splits = splits | ({"gen": fair_gen(sampler)} if plan.fair else {})
-        splits["train"] = [*splits["train"], *islice(sampler.rows(limits, anywhere=True), plan.sample)]
-        if plan.exposure:
-            exposure["exposure"] = list(islice(sampler.rows(limits, anywhere=True), plan.exposure))
-            exposure["exposure-familiar"] = list(islice(sampler.rows(dict(sampler.deepest), False), plan.exposure))
+        if tests:
+            hold_out(splits, tests)  # for its refusals, which are clearer than the sampler's
+        splits, exposure = _draw(splits, plan, _tests(plan.after(earlier or Plan())))
     if plan.verb_attach is not None:
         rng = random.Random(f"{plan.seed} attach")
         splits = {split: attachment.balance(rows, plan.verb_attach, rng) for split, rows in splits.items()}
@@ -163,19 +225,46 @@ def build(splits: Splits, plan: Plan) -> tuple[Splits, Splits, dict[str, Any]]:
     return splits, exposure, about
 
 
-def write(folder: Path, splits: Splits, exposure: Splits, record: dict[str, Any]) -> None:
-    """The folder appears whole, or not at all."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    (scratch := folder.with_name(f".{folder.name}.{os.getpid()}.part")).mkdir()
+def _check_free(folder: Path, unfinished: bool) -> None:
+    """It may be new, empty, the top of an empty disk, or `unfinished` by a run that was killed."""
+    harmless = {"lost+found", _SCRATCH, *(_FILES if unfinished else ())}
+    if folder.exists() and (not folder.is_dir() or any(path.name not in harmless for path in folder.iterdir())):
+        raise UserError(f"{folder} is in use: choose another --out")
+
+
+@contextlib.contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path]:
+    """The folder itself is never replaced, as it may be the working directory or a mount point."""
+    scratch = folder / _SCRATCH
+    new, unfinished = not folder.exists(), scratch.exists()
+    scratch.mkdir(parents=True, exist_ok=True)
     try:
+        lock = filelock.FileLock(scratch / "lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise UserError(f"another process is writing {folder}") from None
+    try:
+        with lock:
+            _check_free(folder, unfinished)
+            for name in _FILES:
+                (folder / name).unlink(missing_ok=True)
+            yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        if new and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def write(folder: Path, splits: Splits, exposure: Splits, record: dict[str, Any]) -> None:
+    """train.tsv appears last, so a folder that has it is whole."""
+    with _scratch_in(folder) as scratch:
         for split, rows in splits.items():
             write_text(scratch / f"{split}.tsv", tsv(rows))
         for name, rows in exposure.items():
             write_text(scratch / f"{name}.txt", "".join(f"{row.sentence}\n" for row in rows))
         write_json(scratch / data.MADE, record)
-        os.replace(scratch, folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        for name in *_FILES, "train.tsv":
+            if name == data.MADE or Path(name).stem in splits | exposure:
+                (scratch / name).replace(folder / name)
 
 
 @command
@@ -200,18 +289,19 @@ def main(argv: Argv = None) -> None:
         plan = replace(plan, exposure=plan.exposure or FAIR_EXPOSURE, verb_attach=share)
     if plan == Plan(seed=plan.seed, sample_depth=plan.sample_depth):
         raise UserError("nothing to do: give --hold-out, --max-depth, --sample, --exposure, --verb-attach or --fair")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{args.out} is in use: choose another --out")
+    _check_free(folder, unfinished=(folder / _SCRATCH).exists())
     dataset = data.find(args.data, "", Format.of(args))
     splits = {split: dataset.rows(split) for split in data.SPLITS if split == "train" or dataset.has(split)}
     if not data.has_lfs(splits["train"]):
         raise UserError(f"new splits need logical forms with variables, and {dataset.name} has other outputs")
-    splits, exposure, about = build(splits, plan)
-    source = dataset.record() | {"name": Path(dataset.name).name}
-    rows = {split: dict(Counter(row.category for row in rows)) for split, rows in splits.items()}
-    write(folder, splits, exposure, {"source": source, "flags": asdict(plan), "rows": rows} | about)
-    if dropped := about.get("dropped_for_new_words"):
-        notice(f"{dropped:,} rows are left out of gen, as they have a word that train lacks")
+    source: dict[str, Any] = dataset.record() | {"name": Path(dataset.name).name}
+    earlier = settings(Plan, argparse.Namespace(**source.get("made", {})))
+    earlier = replace(earlier, sample=earlier.sample or sum(row.kind == "sampled" for row in splits["train"]))
+    splits, exposure, about = build(splits, plan, earlier)
+    counts = {split: dict(Counter(row.category for row in rows)) for split, rows in splits.items()}
+    write(folder, splits, exposure, {"source": source, "flags": asdict(plan.after(earlier)), "rows": counts} | about)
+    if about.get("dropped_for_new_words"):
+        notice(f"{about['dropped_for_new_words']:,} rows are left out of gen, as they have a word that train lacks")
     if dataset.benchmark == "slog" and not plan.fair:
         notice("gen.tsv holds SLOG's gen set, which its authors ask to be kept out of public plain text")
     notice(f"wrote {args.out}: {', '.join(f'{len(rows):,} {name}' for name, rows in (splits | exposure).items())}")

@@ -159,12 +159,18 @@ class Sampler:
     def rows(
         self, limits: dict[str, int], anywhere: bool, keep: Callable[[Drawn], bool] = bool, chains: float = CHAINS
     ) -> Iterator[Row]:
-        misses, kinds = 0, [kind for kind in limits if limits[kind] and self.deepest[kind]]
+        kinds = [kind for kind in limits if limits[kind] and self.deepest[kind]]
+        misses = 0
         while misses < PATIENCE:
-            misses, kind = misses + 1, self.rng.choice(kinds) if kinds and self.rng.random() < chains else ""
+            misses += 1
+            chain = NO_CHAIN
+            if kinds and self.rng.random() < chains:
+                kind = self.rng.choice(kinds)
+                chain = kind, self.rng.randint(1, limits[kind])
             with suppress(Stuck):
-                drawn = self.draw((kind, self.rng.randint(1, limits[kind])) if kind else NO_CHAIN, limits, anywhere)
-                if (key := sentence_key(drawn.row.sentence)) not in self.taken and keep(drawn):
+                drawn = self.draw(chain, limits, anywhere)
+                key = sentence_key(drawn.row.sentence)
+                if key not in self.taken and keep(drawn):
                     misses = 0
                     self.taken.add(key)
                     yield drawn.row

@@ -4,19 +4,24 @@ import json
 import os
 import random
 import signal
+import subprocess
+import sys
 from itertools import islice
 
+import filelock
 import pytest
-from conftest import args, real
+from conftest import ROOT, args, real
 
 import attachment
+import cli
 import data
 import evaluate
+import scoring
 import splits
 import train_seq2seq
 import training
 from data import Row
-from logical_form import depth, exact_match
+from logical_form import depth, exact_match, graph, parse
 from reader import tsv
 from systems import chart, rules
 from systems.sampling import Sampler
@@ -83,17 +88,15 @@ def test_sampled_pairs_are_new_bounded_and_the_same_for_a_seed(small_data, tmp_p
     assert all(path.read_bytes() == (tmp_path / "b" / path.name).read_bytes() for path in (tmp_path / "a").iterdir())
     assert made[0]["train"] != made[2]["train"]
     sampled = [row for row in made[0]["train"] if row.category == "sampled"]
-    exposed = {
-        name: (tmp_path / f"a/{name}.txt").read_text().splitlines() for name in ("exposure", "exposure-familiar")
-    }
-    everything = [*(row.sentence for rows in made[0].values() for row in rows), *sum(exposed.values(), [])]
+    strings = {name: exposed(tmp_path / "a", name) for name in ("exposure", "exposure-familiar")}
+    everything = [*(row.sentence for rows in made[0].values() for row in rows), *sum(strings.values(), [])]
     assert len(sampled) == 600 and len(set(everything)) == len(everything)
     assert {depth(row.lf, role) for row in sampled for role in ("ccomp", "nmod")} == set(range(6))
 
     def unseen(sentence):
         return sentence.count(" that ") > 2 or sentence.split()[2] in ("in", "on", "beside")
 
-    assert any(map(unseen, exposed["exposure"])) and not any(map(unseen, exposed["exposure-familiar"]))
+    assert any(map(unseen, strings["exposure"])) and not any(map(unseen, strings["exposure-familiar"]))
 
 
 @pytest.mark.parametrize("name", ["cogs", "slog", "recogs_v2"])
@@ -115,6 +118,73 @@ def test_the_fair_gen_has_one_set_of_lengths(tmp_path, small_data, monkeypatch):
         rows = [row for row in gen if row.kind == name]
         assert sorted(len(row.sentence.split()) for row in rows) == sorted([*splits.FAIR_LENGTHS] * 2)
         assert all((depth(row.lf, role) > 2) == (role == deep) for row in rows for role in ("ccomp", "nmod"))
+
+
+def exposed(folder, name):
+    return (folder / f"{name}.txt").read_text().splitlines()
+
+
+def embeds_a_recipient(lf):
+    return splits.has_path(graph(parse(lf) or []).edges, ["ccomp", "recipient"])
+
+
+def test_only_exposure_has_what_is_held_out(small_data, tmp_path):
+    new = make(tmp_path, small_data, "--max-depth 1 --hold-out ccomp>recipient --sample 100 --exposure 200")
+    assert sum(row.kind == "sampled" for row in new["train"]) == 100
+    for row in new["train"] + new["dev"] + new["test"]:
+        assert max(depth(row.lf, "ccomp"), depth(row.lf, "nmod")) <= 1 and not embeds_a_recipient(row.lf)
+    assert max(sentence.count(" that ") for sentence in exposed(tmp_path, "exposure-familiar")) == 1
+    assert max(sentence.count(" that ") for sentence in exposed(tmp_path, "exposure")) > 2
+
+
+def test_no_fair_category_has_what_is_held_out(small_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(splits, "FAIR_ROWS", 2)
+    gen = make(tmp_path, small_data, "--hold-out ccomp>recipient --fair --exposure 1")["gen"]
+    assert {row.kind for row in gen if embeds_a_recipient(row.lf)} == {"ccomp>recipient"}
+
+
+def test_a_split_of_a_split_keeps_its_caveat_and_its_hold_out(small_data, tmp_path):
+    make(tmp_path / "a", small_data, "--sample 50 --hold-out ccomp>recipient")
+    make(tmp_path / "b", tmp_path / "a", "--max-depth 1")
+    assert scoring.SAMPLED in scoring.describe_split(data.find(str(tmp_path / "b"), ""), "gen", True)["caveat"]
+    assert not any(embeds_a_recipient(row.lf) for row in make(tmp_path / "c", tmp_path / "b", "--sample 300")["train"])
+    splits.main(args("--data", tmp_path / "a/train.tsv", "--out", tmp_path / "d", "--verb-attach", 1))
+    assert data.find(str(tmp_path / "d"), "").record()["made"]["sample"] == 50
+
+
+@pytest.mark.parametrize("split", ["train", "dev"])
+def test_a_gen_sentence_elsewhere_is_refused(split):
+    with pytest.raises(cli.UserError, match=f"in {split} too"):
+        splits.check_leaks({"train": [], "gen": [ATE], split: [ATE]}, {})
+
+
+def test_the_folder_itself_is_kept(small_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lost+found").mkdir()
+    splits.main(args("--data", small_data, "--out", ".", "--max-depth", 1))
+    assert sorted(os.listdir()) == ["dev.tsv", "gen.tsv", "lost+found", "splits.json", "test.tsv", "train.tsv"]
+
+
+def test_a_killed_run_is_no_data_set_and_can_be_repeated(small_data, tmp_path, fails):
+    flags = args("--data", small_data, "--out", tmp_path / "new", "--max-depth", 1)
+    code = "import os, pathlib, splits; move = pathlib.Path.replace"
+    code += "; pathlib.Path.replace = lambda a, b: os._exit(9) if b.name == 'train.tsv' else move(a, b)"
+    code += f"; splits.main({[*flags, '--exposure', '5']})"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 9
+    assert not (tmp_path / "new/train.tsv").exists()
+    with filelock.FileLock(tmp_path / "new/.splits.part/lock"):
+        assert "another process" in fails(splits.main, *flags)
+    splits.main(flags)
+    assert {path.name for path in tmp_path.rglob("*")} == {"new", "splits.json", *(f"{s}.tsv" for s in data.SPLITS)}
+
+
+def test_a_full_disk_leaves_nothing(small_data, tmp_path, fails, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(splits, "write_json", full)
+    assert "No space" in fails(splits.main, "--data", small_data, "--out", tmp_path / "new", "--max-depth", 1)
+    assert not list(tmp_path.iterdir())
 
 
 def test_only_a_pp_that_ends_its_sentence_is_ambiguous():
