@@ -18,11 +18,13 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from data import Row, words
 from logical_form import Conjunct, Graph, exact_match, graph, is_cogs_style, is_primitive, is_variable, parse, spell
 
 NO_NODE, WORD = "-", "<word>"
+STARRED, PLAIN, IMPLIED, CONSTANT = "starred", "plain", "implied", "constant"  # how an LF writes a node
 SEARCH = 2000  # tag sequences tried, best first, for one that forms a whole graph; fewer past 100 words
 RULE = 0.99  # a constraint is used if this share of the training rows obeys it
 Affinity = Callable[[str, str], float]  # how well a word stands for a lemma
@@ -40,6 +42,31 @@ def distinct(rows: Sequence[Row]) -> list[Row]:
     for row in rows:
         first.setdefault((row.sentence, canonical(row.lf)), row)
     return list(first.values())
+
+
+class Node(NamedTuple):
+    position: int  # of its word
+    name: str  # its variable, or the constant that it is
+    lemma: str
+    mark: str
+    noun: bool
+
+
+def write_lf(nodes: Sequence[Node], edges: Sequence[tuple[str, Node, str]], cogs: bool) -> str:
+    """In the data sets' order: definite nouns (in ReCOGS all nouns, then their edges), then the rest by position."""
+    front: list[Conjunct] = []
+    rest: list[tuple[Node, Conjunct]] = []
+    for node in sorted(nodes):
+        conjunct = "*" * (node.mark == STARRED) + node.lemma, (node.name,)
+        if node.mark == STARRED or (node.mark == PLAIN and node.noun and not cogs):
+            front.append(conjunct)
+        elif node.mark == PLAIN:
+            rest.append((node, conjunct))
+    for role, head, other in edges:
+        rest.append((head, (f"{head.lemma}.{role}" if cogs else role, (head.name, other))))
+    rest.sort(key=lambda item: (not (cogs or item[0].noun), item[0].position))
+    joined = " AND ".join(spell(conjunct) for _, conjunct in rest)
+    return " ; ".join(filter(None, [*map(spell, front), joined]))
 
 
 # ---------------------------------------------------------------- from a graph to tags
@@ -239,23 +266,22 @@ class Frames:
         """The LF, with word positions for variables. An offset that lands nowhere is written as `?`."""
         if len(tags) == 1 and tags[0] in self.primitives:
             return self.primitives[tags[0]].replace(WORD, self.lemma(sentence[0]))
-        kinds, lemmas = [read_tag(tag)[0] for tag in tags], [self.lemma(word) for word in sentence]
-        name = {i: lemmas[i] if kind == "name" else f"x_{i}" if self.cogs else str(i) for i, kind in enumerate(kinds)}
-        front: list[Conjunct] = []
-        rest: list[tuple[int, Conjunct]] = []  # with the position by which it is sorted
-        for i, kind in enumerate(kinds):
-            node = ("*" * (kind == "*noun") + lemmas[i], (name[i],))
-            if kind == "*noun" or (kind == "noun" and not self.cogs):
-                front.append(node)
-            elif kind == ("noun" if self.cogs else "event"):
-                rest.append((i, node))
+        marks = {"*noun": STARRED, "noun": PLAIN, "name": CONSTANT, "event": IMPLIED if self.cogs else PLAIN}
+        nodes = []
+        for i, (word, tag) in enumerate(zip(sentence, tags, strict=False)):
+            kind = read_tag(tag)[0]
+            variable = f"x_{i}" if self.cogs else str(i)
+            name = self.lemma(word) if kind == "name" else variable
+            nodes.append(Node(i, name, self.lemma(word), marks.get(kind, IMPLIED), kind != "event"))
+        edges = []
         for role, i, j in edges_of(tags):
-            other = "?" if j is None else name[j]
-            head, arguments = (i, (name[i], other)) if kinds[i] == "event" else (j or 0, (other, name[i]))
-            order = head if self.cogs or kinds[i] == "event" else -1
-            rest.append((order, (f"{lemmas[head]}.{role}" if self.cogs else role, arguments)))
-        ordered = " AND ".join(spell(conjunct) for _, conjunct in sorted(rest, key=lambda item: item[0]))
-        return " ; ".join(filter(None, [*map(spell, front), ordered]))
+            other = nodes[0]._replace(name="?") if j is None else nodes[j]
+            if nodes[i].noun:  # it carries the edge that leads to it
+                head = other if self.cogs else nodes[i]._replace(name=other.name)
+                edges.append((role, head, nodes[i].name))
+            else:
+                edges.append((role, nodes[i], other.name))
+        return write_lf(nodes, edges, self.cogs)
 
     def allowed(self, sentence: Sequence[str]) -> list[list[bool]]:
         """Which tags each word may have. A role that ends in a word (`nmod.on`) must copy the last such word."""

@@ -12,6 +12,7 @@ from systems.rules import CLAUSE, CONSTANT, HEAD, NO_FORM, NOUN, START, Form, Gr
 
 MAX_STEPS = 1_500_000  # joins of two parts, for one sentence
 UNSEEN = 0.5  # the count that all that a word or a rule was not seen with has to share
+_GUESSED = UNSEEN**10  # the count of a word as a noun or a verb that training does not show it to be
 STRAY = 0.1  # the weight given to a noun's being in any role, whatever its counts say
 END = ("end",)
 Symbol = str | tuple[Any, ...]  # a function word, (HEAD, category), or (category, the role it lacks, whether gapped)
@@ -103,8 +104,9 @@ class Chart:
             self.senses[use.word][sense] = self.senses[use.word].get(sense, 0) + n
             if "lemmas" not in grammar.without:
                 self.senses[use.lemma].setdefault(sense, UNSEEN)
-        self.function_words = {part for rule in self.rules for part in rule.parts if isinstance(part, str)}
-        self.function_words |= {word for form in self.forms for word in (form.before, form.after)}
+        for word, lemma in grammar.guesses.items():
+            self.senses[word].setdefault((CLAUSE, lemma), _GUESSED)
+        self.function_words = grammar.function_words()
         self.phrases, self.sentences = Prefix(), Prefix()
         starts = {rule: float(n) for rule, n in self.rules.items() if rule.category == START}
         for rule, times in (starts if "swaps" in grammar.without else with_swaps(starts)).items():
@@ -164,7 +166,7 @@ class Chart:
         for i, word in enumerate(words):
             senses = self.senses.get(word, {})
             new = lower[i] not in self.function_words and all(category != NOUN for category, _ in senses)
-            for (category, lemma), n in (senses | ({(NOUN, word): UNSEEN**10} if new else {})).items():
+            for (category, lemma), n in (senses | ({(NOUN, word): _GUESSED} if new else {})).items():
                 for form, times in self.forms.items():
                     fits = form.before in ("", lower[i - 1]) and form.after in ("", lower[i + 1])
                     if form.category == category and fits and form.shape == shape(word):

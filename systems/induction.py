@@ -1,36 +1,26 @@
 """Read a grammar off pairs of sentence and LF. It knows no word, no role and no word order: see docs/grammar.md."""
 
+import functools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import SequenceMatcher
 from itertools import pairwise, permutations, product
 from typing import NamedTuple
 
 from data import Row, words
-from logical_form import Conjunct, is_primitive, is_variable, parse, squeeze
-from systems.rules import (
-    CLAUSE,
-    CONSTANT,
-    HEAD,
-    IMPLIED,
-    ITSELF,
-    NOUN,
-    PLAIN,
-    STARRED,
-    START,
-    Form,
-    Grammar,
-    Rule,
-    Slot,
-    Use,
-    shape,
-)
+from logical_form import Conjunct, graph, is_primitive, is_variable, parse, squeeze
+from systems import vetting
+from systems.rules import CLAUSE, HEAD, ITSELF, NOUN, START, Form, Grammar, Rule, Slot, Use, shape
+from targets import CONSTANT, IMPLIED, PLAIN, STARRED
 
 MAX_WORDS = 500
 MAX_PLACINGS, MAX_TRIED = 2000, 50  # ways to match a row's like nodes to its like words: listed, and read
 ALWAYS = 0.9  # the share of cases that counts as all of them
+_COMMON = 0.02  # the share of nouns that a role must have, to tell which words belong to nouns
+_NO_WORD = "a node has no word"
 Place = dict[str, int]  # each node's word
 Piece = tuple[int, int, Slot]  # the words from one position up to another, and what they are in the rule
 
@@ -48,17 +38,20 @@ class Pair(NamedTuple):
 def pair_of(sentence: list[str], conjuncts: list[Conjunct], prefixed: bool) -> Pair:
     if len(sentence) > MAX_WORDS:
         raise NoRule(f"over {MAX_WORDS} words")
-    nodes = {xs[0]: (name.lstrip("*"), STARRED if name[0] == "*" else PLAIN) for name, xs in conjuncts if len(xs) == 1}
-    declared, edges = len(nodes), list[tuple[str, str, str]]()
-    for role, (x, y) in (conjunct for conjunct in conjuncts if len(conjunct[1]) == 2):
-        if prefixed:
-            lemma, _, role = role.partition(".")
-            nodes.setdefault(x, (lemma, IMPLIED))
+    g = graph(conjuncts, prefixed)
+    declared = {xs[0]: STARRED if name[0] == "*" else PLAIN for name, xs in conjuncts if len(xs) == 1}
+    lemmas = dict.fromkeys((x, name.lstrip("*")) for name, x in g.nodes if is_variable(x))
+    nodes = {x: (lemma, declared.get(x, IMPLIED)) for x, lemma in lemmas}
+    one_each = len(nodes) == len(lemmas) and len(declared) + sum(len(xs) == 2 for _, xs in conjuncts) == len(conjuncts)
+    edges: list[tuple[str, str, str]] = []
+    for role, x, y in g.edges:
         if not is_variable(y) and y[0].isalnum():  # a node for each mention, as the sentence may have it twice
-            nodes[f"{y} {len(edges)}"], y = (y, CONSTANT), f"{y} {len(edges)}"
+            mention = f"{y} {len(edges)}"
+            nodes[mention] = y, CONSTANT
+            y = mention
         edges.append((role, x, y))
     loose = any(not role or x not in nodes or (is_variable(y) and y not in nodes) for role, x, y in edges)
-    if loose or not nodes or declared + len(edges) != len(conjuncts):
+    if loose or not nodes or not one_each:
         raise NoRule("the LF is not one predicate a variable, joined by roles")
     return Pair(sentence, nodes, edges)
 
@@ -67,23 +60,30 @@ def pair_of(sentence: list[str], conjuncts: list[Conjunct], prefixed: bool) -> P
 
 
 def find_lemmas(pairs: Sequence[Pair]) -> dict[str, str]:
-    """A word stands for the lemma that always comes with it, and that no other word accounts for."""
+    """A word stands for the lemma that comes with it in most rows, and that no other word accounts for."""
     rows = defaultdict(list)  # by word: how often a row has it, and that row's lemmas that have no word yet
+    itself = Counter[str]()  # the rows in which a word is its own lemma
     for pair in pairs:
-        lemmas, sentence = Counter(lemma for lemma, _ in pair.nodes.values()), Counter(pair.words)
+        sentence = Counter(pair.words)
+        lemmas = Counter([lemma for lemma, _ in pair.nodes.values()])
         names = {lemma for lemma, mark in pair.nodes.values() if mark == CONSTANT and lemma in sentence}
-        unmet = {lemma: n - sentence[lemma] for lemma, n in lemmas.items() if lemma not in names}
-        unmet = {lemma: n for lemma, n in unmet.items() if n > 0}
+        unmet = {x: n - sentence[x] for x, n in lemmas.items() if n > sentence[x] and x not in names}
         for word, times in sentence.items():
-            if word not in lemmas:
+            if word in lemmas:
+                itself[word] += 1
+            else:
                 rows[word].append((times, unmet))
+    ruled_out = {word for word in rows if len(rows[word]) < min(vetting.ENOUGH, itself[word] / vetting.ODDS)}
     found: dict[str, str] = {}
-    for least in 0.5, 0:  # words that are spelt like their lemma choose first, and common ones before rare ones
-        for word in sorted(rows.keys() - found.keys(), key=lambda word: (-len(rows[word]), word)):
+    # Clear cases choose first; then words that are spelt like their lemma; then common words before rare ones.
+    for share, least_alike in product((ALWAYS, 0.5), (0.5, 0)):
+        for word in sorted(rows.keys() - found.keys() - ruled_out, key=lambda word: (-len(rows[word]), word)):
             votes = Counter(lemma for _, unmet in rows[word] for lemma, n in unmet.items() if n > 0)
-            fits = [lemma for lemma, n in votes.items() if n >= ALWAYS * len(rows[word])]
+            fits = [lemma for lemma, n in votes.items() if n >= share * len(rows[word])]
+            if 2 * max(votes.values(), default=0) < len(rows[word]):
+                ruled_out.add(word)
             alike, lemma = max(((SequenceMatcher(None, word, x).ratio(), x) for x in fits), default=(-1, ""))
-            if alike >= least:
+            if alike >= least_alike:
                 found[word] = lemma
                 for times, unmet in rows[word]:
                     unmet[lemma] = unmet.get(lemma, 0) - times
@@ -105,20 +105,21 @@ def placings(pair: Pair, lemmas: dict[str, str]) -> list[Place]:
     for x, (lemma, mark) in pair.nodes.items():
         groups[lemma, mark == CONSTANT].append(x)
     for i, word in enumerate(pair.words):
-        for lemma in {word, lemmas.get(word, word)}:
-            spots[lemma].append(i)
-    sizes = [
-        len(spots[x]) ** len(xs) if name else math.perm(len(spots[x]), len(xs)) for (x, name), xs in groups.items()
-    ]
-    if not 0 < math.prod(sizes) <= MAX_PLACINGS:
-        raise NoRule("too many like words" if all(sizes) else "a node has no word")
-    ways = [
-        product(spots[lemma], repeat=len(xs)) if name else permutations(spots[lemma], len(xs))
-        for (lemma, name), xs in groups.items()
-    ]
+        spots[word].append(i)
+        if lemmas.get(word, word) != word:
+            spots[lemmas[word]].append(i)
+    ways: list[Iterable[tuple[int, ...]]] = []
+    count = 1
+    for (lemma, constant), xs in groups.items():  # the mentions of a constant may share a word
+        ways.append(product(spots[lemma], repeat=len(xs)) if constant else permutations(spots[lemma], len(xs)))
+        count *= len(spots[lemma]) ** len(xs) if constant else math.perm(len(spots[lemma]), len(xs))
+    if not 0 < count <= MAX_PLACINGS:
+        raise NoRule("too many like words" if count else _NO_WORD)
     nodes = [x for xs in groups.values() for x in xs]
     places = [dict(zip(nodes, sum(way, ()), strict=True)) for way in product(*ways)]
-    return sorted(places, key=lambda place: sum(abs(place[x] - place[y]) for _, x, y in pair.edges if y in place))
+    if count > 1:
+        places.sort(key=lambda place: sum(abs(place[x] - place[y]) for _, x, y in pair.edges if y in place))
+    return places
 
 
 # ---------------------------------------------------------------- categories
@@ -149,18 +150,26 @@ class Categories:
 
 def find_noun_words(placed: Iterable[tuple[Pair, Place]], categories: Categories) -> set[tuple[str, int]]:
     """The function words that belong to a noun, each with its side: always beside one, and under several roles."""
-    seen, beside, roles = Counter[str](), Counter[tuple[str, int]](), defaultdict(set)
+    seen, roles = Counter[str](), Counter[str]()
+    beside: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)  # by word and side: the roles of its nouns
     for pair, place in placed:
-        taken, heads = set(place.values()), {x for _, x, _ in pair.edges}
+        taken = set(place.values())
+        heads = {x for _, x, _ in pair.edges}
         free = {i: word.lower() for i, word in enumerate(pair.words) if i not in taken}
         bare = {y: role for role, _, y in pair.edges if y not in heads and role not in categories.of_nouns}
         seen.update(free.values())
         for i, x in {place[x]: x for x, category in categories.of(pair).items() if category == NOUN}.items():
+            roles[bare.get(x, "")] += 1
             for side in (side for side in (-1, 1) if i + side in free):
-                beside[free[i + side], side] += 1
-                roles[free[i + side], side].add(bare.get(x))
-    needed = min(3, len(categories.to_nouns - categories.of_nouns))
-    return {key for key, n in beside.items() if n >= ALWAYS * seen[key[0]] and len(roles[key] - {None}) >= needed}
+                beside[free[i + side], side][bare.get(x, "")] += 1
+    # Wrong rows put any word beside any role now and then. So a role must be common, and have its share of the word.
+    shares = {role: n / roles.total() for role, n in roles.items() if role and n >= _COMMON * roles.total()}
+    found = set()
+    for (word, side), own in beside.items():
+        under = [role for role, share in shares.items() if own[role] >= share * own.total() / 4]
+        if own.total() >= ALWAYS * seen[word] and len(under) >= min(3, len(shares)):
+            found.add((word, side))
+    return found
 
 
 # ---------------------------------------------------------------- rules
@@ -177,6 +186,11 @@ def walk(edges: dict[int, list[tuple[str, int | str]]], roots: list[int]) -> dic
     return parent
 
 
+@functools.lru_cache(maxsize=1000)
+def _roles(rule: Rule) -> tuple[str, ...]:
+    return tuple(sorted(slot.role for _, slot in rule.slots()))
+
+
 class Reader:
     """Turns a placed pair into uses of rules. It keeps the rules so far, to explain clauses that have a gap."""
 
@@ -184,11 +198,12 @@ class Reader:
         self.grammar, self.categories, self.noun_words = grammar, categories, noun_words
         self.rules: dict[tuple[str, ...], Counter[Rule]] = defaultdict(Counter)  # by their roles
         self.known: set[Rule | Form] = set()
+        self._shared: dict[Use, Use] = {}  # one copy of each, as every row's are kept
 
     def keep(self, uses: list[Use]) -> None:
         self.grammar.uses.update(uses)
         for use in uses:
-            self.rules[tuple(sorted(slot.role for _, slot in use.rule.slots()))][use.rule] += 1
+            self.rules[_roles(use.rule)][use.rule] += 1
             self.known |= {use.rule, use.form}
 
     def read(self, pair: Pair, place: Place) -> list[Use]:
@@ -199,7 +214,8 @@ class Reader:
             edges[place[x]].append((role, place.get(y, y)))
         sources = sorted(edges.keys() - {place.get(y) for _, _, y in pair.edges})
         trees = (walk(edges, roots) for roots in [sources, *([i] for i in edges if category[i] == NOUN)])
-        if not (parent := next((tree for tree in trees if len(tree) == len(edges)), None)):
+        parent = next((tree for tree in trees if len(tree) == len(edges)), None)
+        if not parent:
             raise NoRule("no node reaches all others")
         free = {i: word.lower() for i, word in enumerate(pair.words) if i not in edges}
         forms = {i: self.form(free, i, category[i], pair.words[i], mark) for i, (_, mark) in sorted(nodes.items())}
@@ -234,14 +250,28 @@ class Reader:
 
     def form(self, free: dict[int, str], i: int, category: str, word: str, mark: str) -> Form:
         """It takes the noun's own function words out of `free`."""
-        own = (side for side in (-1, 1) if category == NOUN and (free.get(i + side), side) in self.noun_words)
-        taken = {side: free.pop(i + side) for side in own}
-        return Form(category, taken.get(-1, ""), taken.get(1, ""), shape(word), mark)
+        before, after = (
+            free.pop(i + side) if category == NOUN and (free.get(i + side), side) in self.noun_words else ""
+            for side in (-1, 1)
+        )
+        return Form(category, before, after, shape(word), mark)
+
+    def lesson(self, pair: Pair, places: list[Place]) -> list[Use]:
+        """Of the first placing that can be read. A row that can be placed in several ways only adds to known rules."""
+        for place in places:
+            try:
+                uses = self.read(pair, place)
+                if len(places) == 1 or all({use.rule, use.form} <= self.known for use in uses):
+                    return [self._shared.setdefault(use, use) for use in uses]
+                cause = "like words, in a rule that no clearer row has"
+            except NoRule as why:
+                cause = str(why)
+        raise NoRule(cause)
 
     def explain(self, seen: Rule, gaps: list[str], free: dict[int, str], start: int, end: int) -> tuple[Rule, int, int]:
         """The known rule that, less these slots, is this clause. Of several, the one that takes most words."""
         found = []
-        for rule, count in self.rules[tuple(sorted([*gaps, *(slot.role for _, slot in seen.slots())]))].items():
+        for rule, count in self.rules[tuple(sorted([*gaps, *_roles(seen)]))].items():
             rest = tuple(part for part in rule.parts if isinstance(part, str) or part.role not in gaps)
             for left in range(len(rest) - len(seen.parts) + 1):
                 a, b = start - left, end + len(rest) - len(seen.parts) - left
@@ -250,6 +280,8 @@ class Reader:
                     found.append((b - a, count, rule, a, b))
         if not found:
             raise NoRule("a clause with a gap is like no whole clause")
+        commonest = max(count for _, count, *_ in found)
+        found = [item for item in found if vetting.ODDS * item[1] > commonest]  # the others may be of wrong rows
         return max(found, key=lambda item: item[:2])[2:]
 
     def primitive(self, word: str, lf: str) -> Use:
@@ -281,48 +313,76 @@ def count_gaps(pair: Pair, place: Place) -> int:
     return len(pair.edges) - len(set(place.values())) + max(1, len(roots))
 
 
-def induce(rows: Sequence[Row], without: Sequence[str] = ()) -> tuple[Grammar, Counter[str]]:
-    """The grammar, and how many rows gave no rule, by cause."""
-    lone = [row for row in rows if is_primitive(row.lf) and len(words(row.sentence)) == 1]
-    others = set(rows) - set(lone)
-    parsed = [(words(row.sentence), parse(row.lf) or []) for row in rows if row in others]
-    binary = [conjunct for _, conjuncts in parsed for conjunct in conjuncts if len(conjunct[1]) == 2]
-    prefixed = sum("." in name for name, _ in binary) > ALWAYS * len(binary)
-    grammar = Grammar(prefixed, binary[0][1][0].rstrip("0123456789") if binary else "", without=list(without))
-    failed, pairs, placed = Counter[str](), [], []
-    for sentence, conjuncts in parsed:
-        try:
-            pairs.append(pair_of(sentence, conjuncts, prefixed))
-        except NoRule as why:
-            failed[str(why)] += 1
-    lemmas, categories = find_lemmas(pairs), Categories(pairs)
+class Induced(NamedTuple):
+    grammar: Grammar
+    no_rule: dict[Row, str]  # the rows that gave none, each with the cause
+    outvoted: dict[Row, str]  # the rows that were left out as they disagree with the rest
+
+
+@contextmanager
+def _noting(causes: dict[Row, str], row: Row) -> Iterator[None]:
+    try:
+        yield
+    except NoRule as why:
+        causes[row] = str(why)
+
+
+def _empty_grammar(lfs: Iterable[list[Conjunct]], without: Sequence[str]) -> Grammar:
+    """With the notation that most edges have."""
+    edges = [(predicate, xs[0]) for conjuncts in lfs for predicate, xs in conjuncts if len(xs) == 2]
+    prefixed = sum("." in predicate for predicate, _ in edges) > ALWAYS * len(edges)
+    variables = Counter(x.rstrip("0123456789") for _, x in edges)
+    return Grammar(prefixed, max(variables, key=variables.__getitem__, default=""), without=list(without))
+
+
+def learn(rows: Sequence[Row], without: Sequence[str] = ()) -> Induced:
+    """Find the words, read each row's rules, and then take back what the rows that disagree with the rest taught."""
+    copies = Counter(rows)
+    lone = dict.fromkeys(row for row in copies if is_primitive(row.lf) and len(words(row.sentence)) == 1)
+    parsed = {row: parse(row.lf) or [] for row in copies if row not in lone}
+    grammar = _empty_grammar(parsed.values(), without)
+    no_rule: dict[Row, str] = {}
+    pairs = {}
+    for row, conjuncts in parsed.items():
+        with _noting(no_rule, row):
+            pairs[row] = pair_of(words(row.sentence), conjuncts, grammar.prefixed)
+
+    lemmas = find_lemmas(list(pairs.values()))
+    categories = Categories(list(pairs.values()))
     if "fillers" not in without:
-        grammar.fillers = find_fillers(pairs, {*lemmas, *(x for pair in pairs for x, _ in pair.nodes.values())})
-    for pair in pairs:
-        pair = pair._replace(words=[word for word in pair.words if word.lower() not in grammar.fillers])
-        try:
-            placed.append((pair, placings(pair, lemmas)[:MAX_TRIED]))
-        except NoRule as why:
-            failed[str(why)] += 1
-    sure = [] if "noun words" in without else [(pair, places[0]) for pair, places in placed if len(places) == 1]
-    reader = Reader(grammar, categories, find_noun_words(sure, categories))
-    # Whole clauses come before those with gaps. A row that can be placed in several ways only adds to the counts.
-    for pair, places in sorted(placed, key=lambda item: (len(item[1]) > 1, count_gaps(item[0], item[1][0]))):
-        for place in places:
-            try:
-                uses = reader.read(pair, place)
-                if len(places) > 1 and not all({use.rule, use.form} <= reader.known for use in uses):
-                    raise NoRule("like words, in a rule that no clearer row has")
-                reader.keep(uses)
-                break
-            except NoRule as why:
-                cause = str(why)
-        else:
-            failed[cause] += 1
+        content = {*lemmas, *(lemma for pair in pairs.values() for lemma, _ in pair.nodes.values())}
+        grammar.fillers = find_fillers(list(pairs.values()), content)
+    places = {}
+    for row, pair in pairs.items():
+        pairs[row] = pair._replace(words=[word for word in pair.words if word.lower() not in grammar.fillers])
+        with _noting(no_rule, row):
+            places[row] = placings(pairs[row], lemmas)[:MAX_TRIED]
+    sure = [(pairs[row], ways[0]) for row, ways in places.items() if len(ways) == 1]
+    reader = Reader(grammar, categories, set() if "noun words" in without else find_noun_words(sure, categories))
+
+    # Rows with one placing come first, and whole clauses before those with gaps.
+    order = sorted(places, key=lambda row: (len(places[row]) > 1, count_gaps(pairs[row], places[row][0])))
+    lessons: vetting.Lessons = {}
+    for row in order:
+        with _noting(no_rule, row):
+            lessons[row] = reader.lesson(pairs[row], places[row]) * copies[row]
+            reader.keep(lessons[row])
+    outvoted = vetting.wrong_rules(grammar, lessons)
+
+    doubted = Counter(use for row in outvoted for use in lessons[row])
+    reader.known = {use.form for use in grammar.uses - doubted}  # the forms that lone words may take
     for row in lone:
         grammar.primitives[row.sentence] = row.lf
-        try:
-            reader.keep([reader.primitive(row.sentence, row.lf)])
-        except NoRule as why:
-            failed[str(why)] += 1
-    return grammar, failed
+        with _noting(no_rule, row):
+            lessons[row] = [reader.primitive(row.sentence, row.lf)] * copies[row]
+            reader.keep(lessons[row])
+    outvoted |= vetting.wrong_lemmas(grammar, lessons, noisy=_NO_WORD in no_rule.values())
+    grammar.uses -= Counter(use for row in outvoted for use in lessons[row])
+    grammar.guesses = vetting.guess_verbs(grammar, [*no_rule, *outvoted])
+    return Induced(grammar, no_rule, outvoted)
+
+
+def induce(rows: Sequence[Row], without: Sequence[str] = ()) -> tuple[Grammar, Counter[str]]:
+    """The grammar, and how many rows gave no rule, by cause."""
+    grammar, no_rule, _ = learn(rows, without)
+    return grammar, Counter(no_rule.values())

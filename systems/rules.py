@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from logical_form import Conjunct, spell
+from targets import CONSTANT, IMPLIED, PLAIN, STARRED, Node, write_lf  # noqa: F401 (the marks were released here)
 
 NOUN, CLAUSE, START = "N", "S", "start"
-STARRED, PLAIN, IMPLIED, CONSTANT = "starred", "plain", "implied", "constant"  # how an LF writes a node
 ITSELF = "itself"
 # Each can be switched off, to measure what it is worth. docs/grammar.md spells them out, in this order.
 ASSUMPTIONS = "noun words", "one noun", "any rule", "lemmas", "any gap", "long gaps", "swaps", "usual roles", "fillers"
@@ -23,7 +22,8 @@ class Slot(NamedTuple):
     def __str__(self) -> str:
         if self == HEAD:
             return "HEAD"
-        gap = f"/{self.lacks}={self.binder}" if self.lacks else f"/{self.binder}" if self.binder else ""
+        filler = f"{self.lacks}={self.binder}" if self.lacks else self.binder
+        gap = f"/{filler}" if filler else ""
         return f"[{self.role}: {self.category}{gap}]" if self.role else f"[{self.category}{gap}]"
 
 
@@ -59,7 +59,9 @@ NO_FORM = Form(START, "", "", "", "")
 
 
 def shape(word: str) -> str:
-    return "<Word>" if word[0].isupper() else "<word>" if word[0].isalpha() else "<other>"
+    if word[0].isupper():
+        return "<Word>"
+    return "<word>" if word[0].isalpha() else "<other>"
 
 
 def is_noun(category: str) -> bool:
@@ -85,6 +87,7 @@ class Grammar:
     primitives: dict[str, str] = field(default_factory=dict)  # the LFs of lone words
     without: list[str] = field(default_factory=list)  # of ASSUMPTIONS
     uses: Counter[Use] = field(default_factory=Counter)
+    guesses: dict[str, str] = field(default_factory=dict)  # words that have no use and may be verbs, with their lemmas
 
     def count(self, *names: str) -> Counter[Any]:
         """The uses, added up by these of their fields."""
@@ -93,6 +96,10 @@ class Grammar:
             key = tuple(getattr(use, name) for name in names)
             counts[key if len(names) > 1 else key[0]] += count
         return counts
+
+    def function_words(self) -> set[str]:
+        in_rules = {part for rule in self.count("rule") for part in rule.parts if isinstance(part, str)}
+        return in_rules | {word for form in self.count("form") for word in (form.before, form.after)}
 
     def to_json(self) -> dict[str, Any]:
         rules, forms = ({key: i for i, key in enumerate(self.count(name))} for name in ("rule", "form"))
@@ -122,6 +129,7 @@ class Grammar:
             "# S/x is a clause with a gap that x fills. In S/a=b, its role a is filled by this rule's role b.",
             *(f"{count:7}  {rule}{f'    gaps: {gaps}' if gaps else ''}" for count, rule, gaps in self.listing()),
             f"\n# Skipped wherever they stand: {' '.join(self.fillers) or '(no words)'}",
+            f"# Only in rows that were left out, so they may be verbs: {' '.join(self.guesses) or '(no words)'}",
             "\n# Each lemma, its words, and the rules that it heads.",
         ]
         words, rules = defaultdict(set), defaultdict(list)
@@ -164,31 +172,23 @@ def logical_form(grammar: Grammar, root: Tree) -> str:
     def name(head: Head) -> str:
         return head.lemma if head.form.mark == CONSTANT else f"{grammar.variable}{head.position}"
 
-    front: list[tuple[int, Conjunct]] = []
-    rest: list[tuple[tuple[bool, int], Conjunct]] = []
+    nodes, edges = [], []
     queue = [(root, "", "")]  # a tree, what fills its gap, and what fills the role that it lacks
     for (rule, head, lacks, below), filler, sister in queue:
-        noun, mark = is_noun(rule.category), head.form.mark
-        order = not (noun or grammar.prefixed), head.position
-        node = "*" * (mark == STARRED) + head.lemma, (name(head),)
-        if mark == STARRED or (mark == PLAIN and noun and not grammar.prefixed):
-            front.append((head.position, node))
-        elif mark == PLAIN:
-            rest.append((order, node))
+        node = Node(head.position, name(head), head.lemma, head.form.mark, is_noun(rule.category))
+        nodes.append(node)
         slots = rule.slots()
-        values = {i: name(below[i].head) if i in below else sister if i == lacks else filler for i, _ in slots}
+        values = {i: sister if i == lacks else filler for i, _ in slots}
+        values |= {i: name(tree.head) for i, tree in below.items()}
         by_role = {slot.role: values[i] for i, slot in slots}
         for i, slot in slots:
             if rule.category != START:
-                predicate = f"{head.lemma}.{slot.role}" if grammar.prefixed else slot.role
-                rest.append((order, (predicate, (name(head), values[i]))))
+                edges.append((slot.role, node, values[i]))
             if i in below and slot.binder and not slot.lacks:
                 queue.append((below[i], slot.binder if rule.category == START else name(head), ""))
             elif i in below:
                 queue.append((below[i], filler, by_role.get(slot.binder, "")))
-    joined = " AND ".join(spell(conjunct) for _, conjunct in sorted(rest, key=lambda item: item[0]))
-    lf = " ; ".join(filter(None, [*(spell(conjunct) for _, conjunct in sorted(front)), joined]))
-    return lf or next(root.nodes()).head.lemma  # a lone constant
+    return write_lf(nodes, edges, grammar.prefixed) or next(root.nodes()).head.lemma  # or else a lone constant
 
 
 def bracketing(root: Tree) -> str:
