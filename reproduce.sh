@@ -20,7 +20,7 @@ fi
 train() { "$python" "$here/train_seq2seq.py" --data recogs_v1 --out "runs/$1" --resume "${@:2}" $few_steps; }
 evaluate() { "$python" "$here/evaluate.py" --run "runs/$1" "${@:2}" $few_rows; }
 train_lm() { "$python" "$here/train_mlm.py" --data cogs --precision fp32 --resume "$@" $few_steps $few_probes; }
-split() { [ -d "data/$1" ] || "$python" "$here/splits.py" --data recogs_v1 --out "data/$1" "${@:2}"; }
+split() { [ -f "data/$1/train.tsv" ] || "$python" "$here/splits.py" --data recogs_v1 --out "data/$1" "${@:2}"; }
 
 # score FOLDER FLAGS...: with and without constraints
 score() {
