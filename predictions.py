@@ -71,7 +71,7 @@ def by_header(table: Table) -> dict[str, int]:
     """A column has the role that its name gives only if it holds such things: not token ids, scores or labels."""
     kinds, header = contents(table), table.header or []
     numbers = [i for i, kind in enumerate(kinds) if kind in "IN" and any(cells[i] for _, cells in table.rows)]
-    worded = replace(table, header=["" if i in numbers else name for i, name in enumerate(header)])
+    worded = table.without(numbers)
     found = {name: (table if name == "category" else worded).column(NAMES[name]) for name in NAMES}
     columns = {name: i for name, i in found.items() if i is not None}
     alike = [i for i, name in enumerate(worded.header or []) if PREDICTED.search(plain(name))]
@@ -79,9 +79,17 @@ def by_header(table: Table) -> dict[str, int]:
         columns["prediction"] = alike[0]
     if "gold" in columns and "prediction" in columns and kinds[columns["gold"]] + kinds[columns["prediction"]] == "CL":
         columns.setdefault("category", columns.pop("gold"))
-    indexes = [i for i, name in enumerate(header) if INDEX.fullmatch(plain(name))]
-    indexes = [i for i in indexes if kinds[i] == "I" or reader.counts_rows(table, i)]
-    return columns | ({"index": indexes[-1]} if indexes else {})
+    for i in (i for i, name in enumerate(header) if INDEX.fullmatch(plain(name))):
+        counted = sorted(_row_number(cells[i]) for _, cells in table.rows)
+        if kinds[i] == "I" or counted in (list(range(len(counted))), list(range(1, len(counted) + 1))):
+            columns["index"] = i
+    return columns
+
+
+def _row_number(cell: str) -> int:
+    """The last number in a cell such as 2, H-2 or row_2; or -1."""
+    found = re.search(r"(?<!\d)(\d{1,18})\D*$", cell[-80:].removesuffix(".0"))
+    return int(found[1]) if found else -1
 
 
 def guess(table: Table) -> dict[str, int]:
@@ -105,10 +113,9 @@ def guess(table: Table) -> dict[str, int]:
 
 def with_own_gold(file: Predictions) -> Pairs:
     items = file.items()
-    pairs = [
-        (Row(it.get("sentence", ""), it["gold"], it.get("category") or "all"), it["prediction"]) for _, it in items
-    ]
-    lfs = has_lfs([row for row, _ in pairs]) or has_lfs([Row("-", prediction, "") for _, prediction in pairs])
+    rows = [Row(item.get("sentence", ""), item["gold"], item.get("category") or "all") for _, item in items]
+    pairs = [(row, item["prediction"]) for row, (_, item) in zip(rows, items, strict=True)]
+    lfs = has_lfs(rows) or has_lfs([Row("-", prediction, "") for _, prediction in pairs])
     for line, item in items:
         if not (well_formed(item["gold"]) if lfs else item["gold"]):
             where = f"{file.table.path}:{line}"
@@ -121,7 +128,7 @@ def by_index(file: Predictions) -> list[tuple[int, dict[str, str]]]:
     items = file.items()
     if "index" not in file.columns:
         return items
-    numbers = [reader.row_number(item["index"]) for _, item in items]
+    numbers = [_row_number(item["index"]) for _, item in items]
     counts = max(numbers) - min(numbers) + 1 == len(numbers)
     if -1 in numbers or len(set(numbers)) < len(numbers) or not (counts or numbers == sorted(numbers)):
         raise UserError(

@@ -88,9 +88,7 @@ class Format:
             role, equals, column = part.partition("=")
             role = role.strip().lower()
             if not equals or role not in ROLES or role in named:
-                raise UserError(
-                    f"--columns: at {part!r}, expected ROLE=COLUMN, each of {', '.join(ROLES)} at most once"
-                )
+                raise UserError(f"--columns: expected ROLE=COLUMN, each role at most once, not {part!r}; see --help")
             named[role] = column.strip()
         return named
 
@@ -126,7 +124,7 @@ class Table:
         """The place of the column that goes by one of `names`. The first name wins, and in JSON the outermost field."""
         first, ranks = next(iter(names)), {}
         for place, name in enumerate(self.header or []):
-            *outer, last = name.split(".") if "JSON" in self.kind else [name]
+            *outer, last = name.split(".") if self.kind == "JSON" else [name]
             if plain(last) in names and not any(map(str.isdecimal, outer)):
                 ranks[place] = (plain(last) != first, len(outer))
         found = [place for place in ranks if ranks[place] == min(ranks.values())]
@@ -240,11 +238,15 @@ def read_table(
     if re.match(r"\s*```\w*\n", text) and text.count("```") == 2 and text.rstrip().endswith("```"):
         raise UserError(f"{path} is wrapped in a code fence: delete the two lines of ```")
     wanted = [column for column in given.named().values() if column and not column.isdecimal()]
-    if not given.delimiter and re.match(r'\s*\[\s*(\{|"|\[\s*"|\]\s*$)', text):
-        return _read_json_array(path, text, store, wanted)
+    is_array = not given.delimiter and re.match(r'\s*\[\s*(\{|"|\[\s*"|\]\s*$)', text)
+    if is_array:  # it is read as JSON Lines, with an item a line
+        try:
+            text = "\n".join(json.dumps(item, ensure_ascii=False) for item in json.loads(text))
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path} is not a valid JSON array ({error}); mend it, or name its --delimiter") from error
     lines = store(_lines_of(path, text))
     start = [] if given.delimiter else list(islice(filter(str.strip, lines), 3))
-    if any(re.match(r'\s*\{\s*".*\}\s*$', line) for line in start):
+    if is_array or any(re.match(r'\s*\{\s*".*\}\s*$', line) for line in start):
         return read_json_rows(path, lines, store, wanted)
     if any(map(SCAN_LINE.match, start)):
         return read_scan_rows(path, lines, store)
@@ -388,16 +390,12 @@ class _Several(str):
     """The text of a JSON list that holds several strings or objects. No role can use it whole."""
 
 
-def _numbered(items: list[Any]) -> dict[str, Any]:
-    return {str(i): item for i, item in enumerate(items)}
-
-
 def flat(item: Any, wanted: Collection[str] = (), path: str = "") -> dict[str, str]:
     """The text of each field, by its dotted path. A list is opened if it holds one object, or a `wanted` path."""
     if isinstance(item, list):
         one_object = len(item) == 1 and isinstance(item[0], dict)
-        if one_object or any(name.startswith(f"{path}.") for name in wanted):
-            item = _numbered(item)
+        if not path or one_object or any(name.startswith(f"{path}.") for name in wanted):
+            item = {str(i): value for i, value in enumerate(item)}
         elif len(item) < 2:
             return flat(item[0] if item else None, wanted, path)
         elif isinstance(item[0], str | dict | list):
@@ -410,44 +408,24 @@ def flat(item: Any, wanted: Collection[str] = (), path: str = "") -> dict[str, s
     return fields
 
 
-def _table_of_objects(path: Path, kind: str, objects: Sequence[Any], lines: int, store: Store) -> Table:
-    header = list(dict.fromkeys(chain.from_iterable(fields for _, fields in objects)))
+def read_json_rows(path: Path, lines: Sequence[str], store: Store = list, wanted: Collection[str] = ()) -> Table:
+    """Each line is an object; or in a table without a header, each is a list of cells or a string."""
+    kind = next(filter(str.strip, lines), "").lstrip()[:1]
+
+    def fields(number: int, line: str) -> dict[str, str]:
+        with suppress(ValueError, RecursionError):
+            if kind in '{["' and line.lstrip().startswith((kind, "null")):
+                return flat(json.loads(line), wanted)
+        raise UserError(f"{path}:{number}: not a JSON object, as each line of JSON Lines or item of an array must be")
+
+    objects = store((number, fields(number, line)) for number, line in enumerate(lines, 1) if line.strip())
+    header = list(dict.fromkeys(key for _, item in objects for key in item))
     if not header:
         raise UserError(f"{path} has no rows")
     if len(header) * len(objects) > MAX_BYTES // 8:
         raise UserError(f"{path} has too many different fields for a table: {len(header):,}")
-    rows = store((number, [fields.get(key, "") for key in header]) for number, fields in objects)
-    return Table(path, kind, header, rows, lines)
-
-
-def read_json_rows(path: Path, lines: Sequence[str], store: Store = list, wanted: Collection[str] = ()) -> Table:
-    def fields(number: int, line: str) -> dict[str, str]:
-        with suppress(ValueError, RecursionError):
-            if isinstance(item := json.loads(line), dict):
-                return flat(item, wanted)
-        raise UserError(f"{path}:{number}: not a JSON object, as each line of JSON Lines must be")
-
-    objects = store((number, fields(number, line)) for number, line in enumerate(lines, 1) if line.strip())
-    return _table_of_objects(path, "JSON Lines", objects, len(lines), store)
-
-
-def _read_json_array(path: Path, text: str, store: Store, wanted: Collection[str]) -> Table:
-    """Its items are objects, lists of cells, or strings. An item's number stands in for its line."""
-    try:
-        items = json.loads(text)
-        cells = [_numbered(item) if isinstance(item, list) else item for item in items]
-        objects = [(number, flat(item, wanted)) for number, item in enumerate(cells, 1)]
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"{path} is not a valid JSON array ({error}); if it is no JSON, name its --delimiter"
-        ) from error
-    if len({(isinstance(item, dict), isinstance(item, list)) for item in items}) > 1:
-        raise UserError(f"{path}: its items must be all objects, all lists or all strings")
-    for number, fields in objects:
-        if sum(map(len, fields.values())) > MAX_LINE:
-            raise UserError(f"{path}:{number}: the item is longer than the limit of {MAX_LINE:,} characters")
-    table = _table_of_objects(path, "a JSON array", objects, len(items), store)
-    return table if isinstance(items[0], dict) else replace(table, header=None)
+    rows = store((number, [item.get(key, "") for key in header]) for number, item in objects)
+    return Table(path, "JSON", header if kind == "{" else None, rows, len(lines))
 
 
 def read_scan_rows(path: Path, lines: Sequence[str], store: Store = list) -> Table:
@@ -529,7 +507,11 @@ def read_roles(
     else:
         columns = find(mine)
     if not quiet:
-        say_how(table, columns)
+        header = "with a header" if table.header else "no header"
+        how = f"{len(table.rows):,} row(s); {table.kind}; {header}; columns {_spell(table, columns)}"
+        if table.left_out:
+            how += f"; titles or repeated headers left out at line(s) {', '.join(map(str, table.left_out[:20]))}"
+        _say_once(f"{path}: {how}")
     return table, columns
 
 
@@ -564,7 +546,7 @@ def _columns(
     if missing := [role for role in needed if role not in columns]:
         cause = f"cannot tell which column holds the {' and the '.join(missing)}"
         raise table.refusal(cause, _advice(table, columns, names, needed))
-    for number, cells in table.rows if "JSON" in table.kind else ():
+    for number, cells in table.rows if table.kind == "JSON" else ():
         for role in needed:
             if isinstance(cells[columns[role]], _Several):
                 choice = quote(f"{role}={table.label(columns[role])}.0")
@@ -589,9 +571,8 @@ def _advice(table: Table, found: Columns, names: Names, needed: Sequence[str]) -
     for role in needed:
         if role not in columns:
             columns[role] = max(set(range(table.width)) - set(columns.values()), key=partial(suits, role))
-    counting = [place for place in range(table.width) if "index" in names and counts_rows(table, place)]
-    if counting:
-        columns = {"index": counting[0]} | columns
+    if "index" in names and table.holds(0, ID):
+        columns = {"index": found.get("index", 0)} | columns
     flag = f"--columns {quote(_spell(table, columns))}"
     if table.header is None and table.kind.startswith(("comma", "semicolon")) and len(needed) == 1:
         return f"If each line is one {needed[0]}, call the file .txt or pass --delimiter none. Or else try {flag}"
@@ -600,29 +581,6 @@ def _advice(table: Table, found: Columns, names: Names, needed: Sequence[str]) -
 
 def _spell(table: Table, columns: Columns) -> str:
     return ",".join(f"{role}={table.label(place)}" for role, place in columns.items())
-
-
-def row_number(cell: str) -> int:
-    """The last number in a cell such as 2, H-2 or row_2; or -1."""
-    found = re.search(r"(?<!\d)(\d{1,18})\D*$", cell[-80:].removesuffix(".0"))
-    return int(found[1]) if found else -1
-
-
-def counts_rows(table: Table, place: int) -> bool:
-    """Whether a column numbers the rows from 0 or 1, in any order."""
-    numbers = sorted(row_number(cells[place]) for _, cells in table.rows)
-    return table.holds(place, ID) and numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
-
-
-def say_how(table: Table, columns: Columns) -> None:
-    """One line on stderr, once in a command."""
-    parts = [f"{len(table.rows):,} row(s)", table.kind]
-    if "JSON" not in table.kind:
-        parts.append("with a header" if table.header else "no header")
-    parts.append(f"columns {_spell(table, columns)}")
-    if table.left_out:
-        parts.append(f"titles or repeated headers left out at line(s) {', '.join(map(str, table.left_out[:20]))}")
-    _say_once(f"{table.path}: {'; '.join(parts)}")
 
 
 def tsv(rows: Iterable[Sequence[object]]) -> str:

@@ -90,7 +90,7 @@ def test_stray_quotes_do_not_swallow_rows(tmp_path):
         (b'[{"sentence": 1},]', "not a valid JSON array"),
         (b'{\n"rows": []}', "one JSON object"),
         (b"[]", "no rows"),
-        (b'[{"text": "a"}, ["b"], "c"]', "all objects"),
+        (b'[{"text": "a"}, ["b"], "c"]', "file:2: not a JSON object"),
         (b"```tsv\na\tb\n```\n", "code fence"),
         (b'{"sentence": "a"}\n[1]\n', "file:2: not a JSON object"),
         (b'# run 3\n{"sentence": "a"}\n', "file:1: not a JSON object"),
