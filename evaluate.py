@@ -60,6 +60,7 @@ class Request(Format):
     extract: bool = flag("for --predictions: take the answer out of each chat reply", False)
     top_p: float = flag("with --sample: among the likeliest tokens that hold P (1)", 1.0, type=number(float, 1e-6, 1))
     seed: int = flag("with --sample: the seed of its draws (0)", 0, type=number(int, 0))
+    number_ratio: bool = flag("for verbatim LFs: also measure on dev how likely a number is to be used again", False)
 
 
 @command
@@ -72,7 +73,8 @@ def main(argv: Argv = None) -> None:
         return _score_each(seeds, argv)
     args = replace(args, run=folder, step=run_folder.step_to_score(folder, args.step))
     run = Run.at(folder, args.step)
-    if not systems.Spec.of(run.record).is_the_papers or args.variables != "greedy" or args.sentence is not None:
+    asks_more = args.variables != "greedy" or args.sentence is not None or args.number_ratio
+    if asks_more or not systems.Spec.of(run.record).is_the_papers:
         return _use_a_system(run, args)
 
     import decode  # only here, so that scoring a file of predictions needs no torch
@@ -108,8 +110,7 @@ def _gold(record: Record, args: Request) -> tuple[list[Row], Result]:
         rows = data.read_rows(args.gold, Format.of(args))
         about = describe_file(args.gold)
     else:
-        given = Format.of(args)
-        dataset = data.find(args.data, "", given) if args.data else data.of_run(record["data"], given)
+        dataset = _dataset(record, args)
         split = args.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
         rows = dataset.rows(split)
         about = describe_split(dataset, split, trained_on=not args.data)
@@ -124,6 +125,11 @@ def _gold(record: Record, args: Request) -> tuple[list[Row], Result]:
         about["unfinished"] = {"steps": args.step, "of": record["planned_steps"]}
         notice(f"this run is unfinished: scoring its step {args.step:,}, of at most {record['planned_steps']:,}")
     return rows, about
+
+
+def _dataset(record: Record, args: Request) -> data.Dataset:
+    given = Format.of(args)
+    return data.find(args.data, "", given) if args.data else data.of_run(record["data"], given)
 
 
 def _judge(rows: list[Row], outputs: list[Output], metric: str, args: Request) -> list[Verdict]:
@@ -281,7 +287,14 @@ def open_parser(args: Request) -> Parser:
 
 
 def score_run(parser: Parser, args: Request) -> tuple[list[Verdict], Result]:
+    args = settings(Request, args)
     rows, about = _gold(parser.record, args)
+    if args.number_ratio:
+        if not parser.NAMES_VARIABLES:
+            raise UserError("--number-ratio needs a model of verbatim LFs")
+        dev = data.sample(_dataset(parser.record, args).rows("dev"), 100)
+        about["used_number_ratio"] = parser.used_number_ratio(dev)
+        notice(f"for a new thing, a used number is {about['used_number_ratio']:.3g} times as likely as an unused one")
     if parser.SLOW:
         _suggest_limit(rows, parser.device, args)
     started = time.monotonic()
@@ -300,7 +313,7 @@ def parse_sentences(parser: Parser, args: Request) -> None:
         if not sentence and args.sentence != "-":
             raise UserError("--sentence is empty")
         lf = ""
-        readings = []
+        readings: list[Record] = []
         try:
             readings = parser.readings(sentence) if sentence and args.readings else []
             lf = parser.parse_one(sentence) if sentence else ""

@@ -194,7 +194,7 @@ def _identity(kind: str, flags: Record, data: Record) -> Record:
     """What must not change in the middle of a run. The data may move, as long as its content stays."""
     sums = {f"the check sum of {split}": value for split, value in data["checksums"].items()}
     named = {f"--{key.replace('_', '-')}": value for key, value in with_later_flags(kind, flags).items()}
-    return {"kind": kind} | named | sums
+    return {"kind": kind, "--columns": data.get("format", {}).get("roles")} | named | sums
 
 
 def summary(folder: Path) -> Record:

@@ -7,17 +7,19 @@ metric ignores a variable's name. Nothing that chooses a token here knows of gra
 """
 
 import random
+import statistics
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import data
 from cli import UserError
-from codec import Codec
+from codec import Codec, Example
 from data import Row
 from decode import Choose
+from model import PAD
 from run_folder import Record
 from training_run import numbers_in
 
@@ -91,3 +93,27 @@ def sampler(ids: Tensor, scores: Scores, sentences: Sequence[str], top_p: float,
         return ids[order.gather(1, torch.searchsorted(total, draws))[:, 0]].tolist()
 
     return choose
+
+
+@torch.inference_mode()
+def used_number_ratio(model: Any, examples: list[Example], numbers: Numbers) -> float:
+    """Where gold names a new thing, how many times as likely is a used number as an unused one? It should be 0.
+
+    The model is fed gold up to that place, so this is a measurement and no decoding. It is the median over places.
+    """
+    device = model.embedding.weight.device
+    ratios = []
+    for source, target in examples:
+        fed = torch.tensor([[PAD, *target[:-1]]], device=device)
+        x = model.step(fed, model.begin(torch.tensor([list(source)], device=device), len(target)))[0]
+        p = model.logits(x, fed.new_tensor(numbers.whole)).float().softmax(-1).cpu()  # (T, numbers of one token)
+        used = torch.zeros(len(numbers.whole), dtype=torch.bool)
+        for place in range(1, len(target)):
+            if target[place - 1] in numbers.after and target[place] in numbers.whole:
+                number = numbers.whole.index(target[place])
+                if used.any() and not used[number]:
+                    ratios.append(float(p[place, used].mean() / p[place, ~used].mean()))
+                used[number] = True
+    if not ratios:
+        raise UserError("--number-ratio: no dev row names a second thing")
+    return statistics.median(ratios)

@@ -141,6 +141,11 @@ class Parser(decode.Translator, base.Parser):
         written = decode.greedy(self.model, sources, limits, choose, guess=self.variables == "greedy")
         return [self.from_tokens(tokens) for tokens in written]
 
+    def used_number_ratio(self, rows: list[Row]) -> float:
+        numbers = fresh_variables.Numbers.of_run(self.record, self.codec, self.moved_data)
+        with devices.autocast(self.device, self.precision):
+            return fresh_variables.used_number_ratio(self.model, self.codec.examples(rows), numbers)
+
     def parse_one(self, sentence: str) -> str:
         if unread := [word for word in sentence.split() if not self.codec.reproduces(word)]:
             notice(f"the model's tokenizer does not know: {' '.join(unread)}")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -128,8 +129,18 @@ def test_fresh_variables_need_no_training_data(small_t5, small_data, tmp_path, c
     record = run_folder.read(run)
     assert record.pop("numbers")["after"] == ["(", ","]
     (run / "run.json").write_text(json.dumps(record))  # as earlier releases wrote it
-    evaluate.main([*flags, "--data", str(tmp_path / "moved"), "--limit", "1"])
-    assert "overall" in capsys.readouterr().out
+    capsys.readouterr()
+    evaluate.main([*flags, *args("--data", tmp_path / "moved", "--limit", 1, "--number-ratio", "--json")])
+    assert json.loads(capsys.readouterr().out)["used_number_ratio"] > 0
+
+
+def test_the_ratio_of_used_to_unused_numbers():
+    """Token 2 is a bracket, and 3 to 5 are numbers, whose odds the model always puts at 6:2:1."""
+    model = SimpleNamespace(embedding=torch.nn.Embedding(1, 1), begin=lambda *_: None, step=lambda ids, _: ids)
+    model.logits = lambda x, _: torch.tensor([6.0, 2, 1]).log().expand(len(x), -1)
+    example = [9, EOS], [2, 3, 2, 3, 2, 4, EOS]  # only the 4 is a new name after another
+    ratio = fresh_variables.used_number_ratio(model, [example], fresh_variables.Numbers({2}, [3, 4, 5], []))
+    assert ratio == pytest.approx(6 / 1.5)
 
 
 @pytest.mark.parametrize("top_p,expected", [(1.0, [0.2, 0.5, 0.3]), (0.7, [0, 0.625, 0.375]), (0.1, [0, 1, 0])])

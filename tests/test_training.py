@@ -179,6 +179,7 @@ def test_a_run_is_never_overwritten_unasked(flags, small_data, tmp_path, fails, 
     assert "already holds a run" in fails(main, *flags)
     assert "--lr was 0.003, is 0.5" in fails(main, *flags, "--resume", "--lr", 0.5)
     assert "the check sum of train was" in fails(main, *flags, "--resume", "--data", "builtin")
+    assert "--columns was None" in fails(main, *flags, "--resume", "--columns", "sentence=1,gold=2")
     main([*flags, "--resume"])
     assert "already finished" in capsys.readouterr().err and weights(tmp_path) == before
     (tmp_path / "notes.txt").write_text("mine")
