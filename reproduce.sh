@@ -1,15 +1,19 @@
 #!/usr/bin/env bash
-# Every run behind the tables, and then the report: about 29 hours on 2 cores,
-# and a day more for `scratch` if there is no GPU. Started again, it takes up where it was.
+# Every run behind the tables, and then the report: about a day and a half on a CPU, and a day more for `scratch` if there
+# is no GPU. Each run has the steps, threads and precision of its record in results/. Started again, it goes on where it was.
 #
 #   ./reproduce.sh                 everything
 #   ./reproduce.sh tagger mlm      only these parts
+#   BF16=fp32 ./reproduce.sh       on a processor without bf16, where emulating it is slow
+#   GEO=DIR ./reproduce.sh geo     DIR holds GeoQuery's four splits: see docs/own-data.md
 #   QUICK=1 ./reproduce.sh         two steps and a few rows of each, in quick/, to see that all of it runs
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="verbatim table4 grammar slog strings tagger frames canonical nonce recogs_v2 cogs base scratch mlm left_to_right ablations"
-parts+=" large fair baselines recogs_baselines pretraining exposure sampled"
+parts="table4 grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch mlm left_to_right ablations"
+parts+=" large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
+bf16=${BF16:-bf16} geo=${GEO:+$(cd "$GEO" && pwd)}
+export OMP_NUM_THREADS=1  # a run that had two threads says so
 seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
 if [ -n "${QUICK:-}" ]; then
   seeds=0 few_steps="--max-steps 2 --batch-size 4" few_rows="--limit 1 --max-length 8" few_probes="--per-cell 2"
@@ -17,7 +21,7 @@ if [ -n "${QUICK:-}" ]; then
   mkdir -p quick && cd quick
 fi
 
-train() { "$python" "$here/train_seq2seq.py" --data recogs_v1 --out "runs/$1" --resume "${@:2}" $few_steps; }
+train() { "$python" "$here/train_seq2seq.py" --data recogs_v1 --precision fp32 --out "runs/$1" --resume "${@:2}" $few_steps; }
 evaluate() { "$python" "$here/evaluate.py" --run "runs/$1" "${@:2}" $few_rows; }
 train_lm() { "$python" "$here/train_mlm.py" --data cogs --precision fp32 --resume "$@" $few_steps $few_probes; }
 split() { [ -f "data/$1/train.tsv" ] || "$python" "$here/splits.py" --data recogs_v1 --out "data/$1" "${@:2}"; }
@@ -30,7 +34,7 @@ score() {
 
 # parser FOLDER FLAGS...: train it and score it. Whole LFs are slow to write, so such a parser is scored on a sample.
 parser() {
-  train "$1" --precision fp32 "${@:2}"
+  train "$@"
   if [ -f "runs/$1/frames.json" ]; then
     score "$1" --split gen
     score "$1" --split test
@@ -78,16 +82,16 @@ curve() {
 }
 
 table4() {
-  train small-verbatim-120 --trim-vocab --minutes 120 --snapshots
+  train small-verbatim-120 --trim-vocab --max-steps 911 --precision $bf16 --snapshots
   paper_rows small-verbatim-120
   curve small-verbatim-120
-  train base-verbatim-100 --size base --trim-vocab --minutes 100
+  train base-verbatim-100 --size base --trim-vocab --max-steps 185 --precision $bf16
   paper_rows base-verbatim-100
 }
 
 large() {
   for size in small base large; do
-    train $size-tagger-250 --size $size --head tagger --max-steps 250
+    train $size-tagger-250 --size $size --head tagger --max-steps 250 --precision $bf16
     score $size-tagger-250 --limit 100
     score $size-tagger-250 --split test --limit 300
   done
@@ -110,47 +114,66 @@ grammar() {
 }
 
 slog() {
-  parser small-canonical-slog --data slog --target canonical --minutes 45
-  train small-tagger-slog --data slog --head tagger --minutes 10 --precision fp32
+  parser small-canonical-slog --data slog --target canonical --max-steps 434
+  train small-tagger-slog --data slog --head tagger --max-steps 947
   evaluate small-tagger-slog --limit 100
   evaluate small-tagger-slog --split test --limit 300
 }
 
 strings() {
-  train small-verbatim-scan_jump --data scan_jump --trim-vocab --minutes 30 --precision fp32
-  evaluate small-verbatim-scan_jump --split test --limit 500
-  train small-verbatim-cogs_variable_free --data cogs_variable_free --trim-vocab --minutes 30 --precision fp32
+  train small-verbatim-cogs_variable_free --data cogs_variable_free --trim-vocab --max-steps 330
   evaluate small-verbatim-cogs_variable_free --limit 50
   evaluate small-verbatim-cogs_variable_free --split test --limit 300
 }
 
-tagger() { for seed in $seeds; do headline small-tagger-seed$seed --head tagger --minutes 15 --seed $seed; done; }
-frames() { headline small-frames --target frames --minutes 30; }
-canonical() { parser small-canonical --target canonical --minutes 45; }
-verbatim() { parser small-verbatim --minutes 45; }
-nonce() { parser small-tagger-nonce --head tagger --minutes 15 --nonce; }
-recogs_v2() { parser small-tagger-recogs_v2 --head tagger --minutes 15 --data recogs_v2; }
-cogs() { parser small-tagger-cogs --head tagger --minutes 15 --data cogs; }
-
-base() {
-  headline base-tagger --size base --head tagger --minutes 15
-  headline base-frames --size base --target frames --minutes 60
+tagger() {
+  local steps=(1575 1746 1673)
+  for seed in $seeds; do
+    OMP_NUM_THREADS=2 headline small-tagger-seed$seed --head tagger --max-steps ${steps[seed]} --seed $seed
+  done
 }
+
+frames() { OMP_NUM_THREADS=2 headline small-frames --target frames --max-steps 1251; }
+canonical() { OMP_NUM_THREADS=2 parser small-canonical --target canonical --max-steps 874; }
+nonce() { OMP_NUM_THREADS=2 parser small-tagger-nonce --head tagger --max-steps 1876 --nonce; }
+recogs_v2() { OMP_NUM_THREADS=2 parser small-tagger-recogs_v2 --head tagger --max-steps 1817 --data recogs_v2; }
+cogs() { OMP_NUM_THREADS=2 parser small-tagger-cogs --head tagger --max-steps 2079 --data cogs; }
+verbatim() { table4; }  # another name for it
+base() { large; }       # likewise
 
 scratch() {  # wants a GPU
   for seed in $seeds; do
-    for system in "tagger --head tagger" "frames --target frames"; do
-      parser "small-${system%% *}-random-seed$seed" ${system#* } --init random --seed $seed --precision auto
-      parser "tiny-${system%% *}-seed$seed" ${system#* } --size tiny --seed $seed --precision auto
-    done
+    parser small-tagger-random-seed$seed --head tagger --init random --seed $seed --precision auto
+    parser small-frames-random-seed$seed --target frames --init random --seed $seed --precision auto
+    parser tiny-tagger-seed$seed --head tagger --size tiny --seed $seed --precision auto
   done
+}
+
+cue_based() {
+  for seed in $seeds; do parser cbr-tagger-seed$seed --arch cbr --head tagger --seed $seed; done
+  for way in uniform none; do parser cbr-tagger-$way-seed0 --arch cbr --head tagger --attention $way; done
+}
+
+# geo_run SPLIT TARGET SEED
+geo_run() {
+  train small-$2-geo_$1-seed$3 --data "$geo/geo_$1" --allow-overlap --target $2 --seed $3
+  evaluate small-$2-geo_$1-seed$3
+}
+
+geo() {
+  [ -n "$geo" ] || { echo "GeoQuery is left out: GEO does not name its folder" >&2; return; }
+  for seed in $seeds; do
+    for name in standard tmcd; do geo_run $name canonical $seed; done
+  done
+  for name in template length; do geo_run $name canonical 0; done
+  geo_run standard verbatim 0
 }
 
 # link FOLDER: a language model's surprisal, against the verdicts of a parser that is stopped while it still errs
 link() {
   local run=small-frames-12
   if [ ! -f runs/$run/scores-test*-unconstrained.json ]; then
-    train $run --target frames --minutes 12 --precision fp32
+    train $run --target frames --max-steps 314
     evaluate $run --limit 50 --unconstrained
     evaluate $run --split test --limit 300 --unconstrained
   fi
@@ -186,19 +209,16 @@ fair() {
   score small-tagger-fair
 }
 
-# wu_et_al DATA: their two models, with the rates of a short run
+# wu_et_al DATA TRANSFORMER_STEPS LSTM_STEPS: their two models, with the rates of a short run
 wu_et_al() {
-  parser transformer-$1 --arch transformer --data $1 --batch-size 32 --minutes 30 --lr 1e-3
-  parser lstm-$1 --arch lstm --data $1 --batch-size 32 --minutes 30 --lr 2e-3 --like-lengths
+  parser transformer-$1 --arch transformer --data $1 --batch-size 32 --max-steps $2 --lr 1e-3
+  parser lstm-$1 --arch lstm --data $1 --batch-size 32 --max-steps $3 --lr 2e-3 --like-lengths
 }
 
-baselines() {
-  wu_et_al cogs
-  parser cbr-cogs --arch cbr --data cogs --batch-size 32 --minutes 30
-}
+baselines() { wu_et_al cogs 2755 1380; }
 
 recogs_baselines() {
-  wu_et_al recogs_v1
+  wu_et_al recogs_v1 2775 2512
   for name in transformer lstm; do
     evaluate $name-recogs_v1 --fresh-variables --limit 100
     evaluate $name-recogs_v1 --fresh-variables --split test --limit 300
@@ -223,13 +243,13 @@ exposure() {
 
 sampled() {
   split sampled --sample 30000
-  parser small-canonical-sampled --data data/sampled --target canonical --minutes 40
-  unsampled  # as many steps as those minutes came to
+  parser small-canonical-sampled --data data/sampled --target canonical --max-steps 276
+  unsampled
   "$python" "$here/report.py" --compare runs/small-canonical-{unsampled,sampled} --evaluation $gen_sample
 }
 
 for part in "$@"; do
-  [[ " $parts " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts" >&2; exit 1; }
+  [[ " $parts verbatim base " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts" >&2; exit 1; }
 done
 for part in ${*:-$parts}; do $part; done
 "$python" "$here/report.py" runs
