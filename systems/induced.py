@@ -80,8 +80,6 @@ def _sorted_and_renumbered(lf: str) -> str:
 
 class Parser(base.Parser):
     def open(self) -> None:
-        if self.step is not None:
-            raise UserError(f"--step: {self.folder} is a grammar, which has no steps and so no snapshots")
         self.device, self.precision = "cpu", ""
         try:
             self.grammar = rules.Grammar.from_json(read_json(self.folder / FILE))

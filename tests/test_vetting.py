@@ -90,7 +90,7 @@ def test_it_refuses_when_most_rows_give_no_rule(tmp_path, fails):
 
 
 @pytest.mark.parametrize("flag", ["--resume", "--overwrite"])
-@pytest.mark.parametrize("name", ["grammar.json"])
+@pytest.mark.parametrize("name", ["grammar.json", "rules.txt", "disagreements.tsv"])
 def test_after_a_full_disk_the_folder_is_taken_up(tmp_path, fails, monkeypatch, name, flag):
     flags, move = train(tmp_path, [FLIPPED, *TRAIN[:100]]), os.replace
 
@@ -103,7 +103,7 @@ def test_after_a_full_disk_the_folder_is_taken_up(tmp_path, fails, monkeypatch, 
         patch.setattr(os, "replace", full)
         assert "No space" in fails(train_seq2seq.main, *flags)
     train_seq2seq.main([*flags, flag])
-    assert "no steps" in fails(evaluate.main, "--run", tmp_path / "run", "--sentence", "Ada sang.", "--step", 1)
+    assert "no snapshot" in fails(evaluate.main, "--run", tmp_path / "run", "--sentence", "Ada sang.", "--step", 1)
 
 
 def test_the_stricter_match_of_slog():
