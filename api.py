@@ -105,25 +105,35 @@ class Parser:
 
 
 class LanguageModel:
-    """A finished run of train_mlm.py, or a BERT or a GPT-2 from the hub or a folder."""
+    """A finished run of train_mlm.py, or a causal or masked model from the hub or a folder."""
 
-    def __init__(self, source: str, device: str | None) -> None:
+    def __init__(self, source: str, device: str | None, window: int | None = None, correct_boundaries: bool = False):
         import devices
-        from surprisal import open_model
+        from surprisal import configure, open_model
 
         self._meter = open_model(source, devices.choose(device))
+        configure(self._meter, window, correct_boundaries)
 
+    @_as_library()
     def surprisal(self, sentence: str, target: str) -> float:
         """In bits, of `target` in the place of the sentence's one [MASK]."""
         _texts([sentence, target], "sentence or target")
         return self._meter.word([self._meter.probe(sentence, target)])[0]
 
+    @_as_library()
     def words(self, sentence: str) -> list[tuple[str, float]]:
         """Each word's surprisal in bits: given those before it, or under a masked model, given all the others."""
-        if "[MASK]" in _texts([sentence], "sentence")[0].upper() or not sentence.strip():
-            raise UserError("words() takes a whole sentence, with no [MASK]")
-        self._meter.check(sentence)
+        from sentences import check_text
+
+        check_text(self._meter, *_texts([sentence], "sentence"))
         return self._meter.words([sentence])[0]
+
+    def regions(self, regions: Iterable[str]) -> list[tuple[str, float]]:
+        """The surprisal of each region of one text, which is the regions joined by spaces."""
+        from sentences import by_region
+
+        texts = _texts(regions, "region")
+        return by_region(self.words(" ".join(texts)), texts)
 
 
 @_as_library()
@@ -133,8 +143,10 @@ def load(
     precision: str = "auto",
     constrain: bool = True,
     fresh_variables: bool = False,
+    window: int | None = None,
+    correct_boundaries: bool = False,
 ) -> Any:
-    """A `Parser` or a `LanguageModel`, whichever `source` holds. The options are those of evaluate.py."""
+    """A `Parser` or a `LanguageModel`, whichever `source` holds. The options are those of evaluate.py and surprisal.py."""
     folder = Path(_path(source))
     device = None if device is None else str(device)
     if precision not in ("auto", "fp32", "bf16"):
@@ -143,7 +155,7 @@ def load(
     if ((folder / "run.json").exists() or not is_model) and run_folder.read(folder)["kind"] == "parser":
         variables = "fresh" if fresh_variables else "greedy"
         return Parser(folder, device=device, precision=precision, constrain=constrain, variables=variables)
-    return LanguageModel(_path(source), device)
+    return LanguageModel(_path(source), device, window, correct_boundaries)
 
 
 class Score:

@@ -13,6 +13,7 @@ import transformers
 from conftest import args, hub
 from tokenizers import ByteLevelBPETokenizer, processors
 
+import api
 import gpt2
 import prefixes
 import probes
@@ -320,6 +321,12 @@ def test_refusals_of_by(small_gpt2, tmp_path, fails, text, by, message):
 @pytest.mark.parametrize("text", ["लड़की किताब पढ़ती है", "كَتَبَ الوَلَدُ", "ที่นี่ ไม่มี", "ọ̀rẹ́ mi ❤️", "می\u200cروم خانه"])
 def test_no_word_is_cut_at_a_combining_mark(text):
     assert [word.strip() for word in probes.spaced_words(text)] == text.split()
+
+
+def test_the_api_scores_regions_as_the_command_does_and_prints_nothing(small_gpt2, score, capsys):
+    _, expected, _ = score(small_gpt2, TEXT, "--words", "spaces", "--correct-boundaries", "--window", 8)
+    found = api.load(small_gpt2, window=8, correct_boundaries=True).regions(TEXT.split())
+    assert [bits for _, bits in found] == pytest.approx(expected, abs=1e-3) and capsys.readouterr() == ("", "")
 
 
 def test_berts_unknown_words_are_named(small_bert, score):
