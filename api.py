@@ -146,7 +146,7 @@ def load(
     window: int | None = None,
     correct_boundaries: bool = False,
 ) -> Any:
-    """A `Parser` or a `LanguageModel`, whichever `source` holds. The options are those of evaluate.py and surprisal.py."""
+    """A `Parser` or a `LanguageModel`, whichever `source` holds, with the options of evaluate.py and surprisal.py."""
     folder = Path(_path(source))
     device = None if device is None else str(device)
     if precision not in ("auto", "fp32", "bf16"):

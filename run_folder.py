@@ -32,7 +32,7 @@ Record = dict[str, Any]
 # For each flag that is recorded now, what a run had before it was. A new flag needs a line here, and nothing else.
 _RECIPE = {"position_lr": None, "weight_decay": 0.0, "clip": 1.0, "keep": "best"}
 LATER_FLAGS: dict[str, Record] = {
-    "parser": {"arch": "t5", "expose": None, "expose_steps": None, "attention": None, **_RECIPE},
+    "parser": {"arch": "t5", "expose": None, "expose_steps": None, "attention": None, "as_published": False, **_RECIPE},
     "mlm": {"arch": "bert", **_RECIPE},
 }
 

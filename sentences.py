@@ -51,7 +51,7 @@ def _start_token(tokenizer: Tokenizer, special: dict[str, int], configured: int 
             notice(f"each text follows the tokenizer's start token {token!r}, not config.json's number {configured}")
         return start
     start = special.get("eos_token", configured)
-    if start not in range(tokenizer.get_vocab_size()):
+    if start is None or start not in range(tokenizer.get_vocab_size()):
         raise UserError("the tokenizer has no token to start a text with: name a bos_token in tokenizer_config.json")
     whose = "its end token" if "eos_token" in special else "config.json's"
     notice(f"the tokenizer has no start token, so each text follows {whose}, {tokenizer.id_to_token(start)!r}")
@@ -163,7 +163,7 @@ class LeftToRight:
         encodings = self.tokenizer.encode_batch(["".join(words) for words in split], add_special_tokens=False)
         found = []
         for words, encoding, bits in zip(split, encodings, self.bits([e.ids for e in encodings]), strict=True):
-            sums = map(sum, probes.by_part(words, encoding.offsets, bits))
+            sums = map(math.fsum, probes.by_part(words, encoding.offsets, bits))
             found.append(list(zip(map(str.strip, words), sums, strict=True)))
         return found
 
@@ -213,10 +213,8 @@ def checked(scorer: Scorer, table: Table, columns: Sequence[int], added: Sequenc
     header = table.header or (["sentence"] if table.width == 1 else list(map(table.label, range(table.width))))
     for name in added:
         if plain(name) in map(plain, header):
-            advice = (
-                "rename it, or if a row is part of a text, see --by" if name in ("position", "word") else "rename it"
-            )
-            raise UserError(f"{table.path} already has a {name} column: {advice}")
+            or_else = ", or if a row is part of a text, see --by" if name in ("position", "word") else ""
+            raise UserError(f"{table.path} already has a {name} column: rename it{or_else}")
     for number, cells in table.rows:
         for i in columns:
             check_text(scorer, cells[i], f"{table.path}:{number}: ")
@@ -317,7 +315,7 @@ def in_context(scorer: Scorer, path: Path, given: Format, unit: str, used: set[s
     for group, text in zip(groups.values(), texts, strict=True):
         check_text(scorer, text, f"{path}:{table.rows[group[0]][0]}: ")
     notice(f"{len(table.rows):,} row(s) make {len(texts):,} text(s)")
-    bits = {}
+    bits: dict[int, float] = {}
     for group, parts, words in zip(groups.values(), regions, _words_of(scorer, texts, used), strict=True):
         bits |= {i: value for i, (_, value) in zip(group, by_region(words, parts), strict=True)}
     yield line(header)

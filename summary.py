@@ -28,6 +28,7 @@ _LIMITS = {"max_steps": "up to {} steps", "minutes": "up to {} minutes", "epochs
 _PHRASES = _LIMITS | {"expose_steps": "{} steps of exposure", "per_cell": "{} probes a kind", "keep": "{} weights"}
 _NOUNS = {"lr": "learning rate", "position_lr": "learning rate for positions", "clip": "gradient clipping"}
 _NOUNS |= {"warmup": "warm-up", "like_lengths": "batching by length", "trim_vocab": "trimmed vocabulary"}
+_NOUNS |= {"as_published": "Wu et al.'s details"}
 
 
 def data_name(record: Record) -> str:

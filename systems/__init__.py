@@ -56,6 +56,7 @@ class Spec:
     expose: str | None = None
     expose_steps: int | None = None
     attention: str | None = None  # of the cue-based model; None is learnt
+    as_published: bool = False  # no flag: a new LSTM or Transformer has every detail of Wu et al.'s
 
     @staticmethod
     def of(record: run_folder.Record) -> "Spec":

@@ -7,10 +7,12 @@ from torch import Tensor, nn
 
 import t5_load
 from codec import Codec
-from fast import Dropout, Linear, linear
+from data import Dataset
+from fast import Dropout, Linear
 from model import HIDDEN, PAD, Batch, at
 from systems import Spec, network
 from training import Recipe
+from training_run import Options
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Config:
     dropout: float = 0.3
     width: int = 512
     layers: int = 2
+    as_published: bool = False  # with biases, embeddings from N(0, 1), and dropout only on these and on the memory
 
 
 @dataclass
@@ -54,30 +57,34 @@ class LSTM(nn.Module):
         self.config, self.dropout = c, Dropout(c.dropout)
         self.source_embedding, self.embedding = (nn.Embedding(c.vocab_size, c.width) for _ in range(2))
         self.encoder, self.decoder = (nn.ModuleList(Layer(c.width) for _ in range(c.layers)) for _ in range(2))
-        self.mix = Linear(2 * c.width, c.width, bias=False)
-        for table in self.source_embedding, self.embedding:
-            nn.init.uniform_(table.weight, -0.1, 0.1)
+        self.mix = Linear(2 * c.width, c.width, bias=c.as_published)
+        self.output_bias = nn.Parameter(torch.zeros(c.vocab_size)) if c.as_published else None
+        self.memory_dropout = Dropout(c.dropout if c.as_published else 0)
+        self.layer_dropout = Dropout(0 if c.as_published else c.dropout)
+        if not c.as_published:
+            for table in self.source_embedding, self.embedding:
+                nn.init.uniform_(table.weight, -0.1, 0.1)
 
     def run(self, layers: nn.ModuleList, x: Tensor, hidden: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
         ends = []
         for layer, start in zip(layers, hidden.unbind(1), strict=True):
-            x, end = layer(self.dropout(x), start, last)
+            x, end = layer(self.layer_dropout(x) if ends else self.dropout(x), start, last)
             ends.append(end)
         return x, torch.stack(ends, 1)
 
     def begin(self, source: Tensor, room: int = 0) -> State:
         zeros = torch.zeros(len(source), self.config.layers, 2, self.config.width, device=source.device)
         memory, hidden = self.run(self.encoder, self.source_embedding(source), zeros, (source != PAD).sum(1) - 1)
-        return State(memory, (source == PAD)[:, None] * HIDDEN, hidden)
+        return State(self.memory_dropout(memory), (source == PAD)[:, None] * HIDDEN, hidden)
 
     def step(self, ids: Tensor, state: State) -> Tensor:
         memory, bias, hidden = (tensor[: len(ids)] for tensor in (state.memory, state.bias, state.hidden))
         x, state.hidden = self.run(self.decoder, self.embedding(ids), hidden, ids.new_tensor(-1))
         context = (x @ memory.mT + bias).softmax(-1) @ memory
-        return self.dropout(self.mix(torch.cat([x, context], -1)).tanh())
+        return self.layer_dropout(self.mix(torch.cat([x, context], -1)).tanh())
 
     def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
-        return linear(x, self.embedding.weight if vocabulary is None else self.embedding.weight[vocabulary])
+        return network.tied_logits(x, self.embedding, self.output_bias, vocabulary)
 
     def forward(self, batch: Batch) -> Tensor:
         return batch.loss(self.logits(at(self.step(batch.previous, self.begin(batch.source)), batch.scored)))
@@ -87,9 +94,12 @@ class Trainer(network.Trainer):
     RECIPE = Recipe(epochs=200, lr=8e-4, batch_size=512, warmup=0.1, dropout=0.3, weight_decay=0.01, clip=None)
     MAX_TOKENS = 8192
 
+    def __init__(self, spec: Spec, dataset: Dataset, options: Options) -> None:
+        super().__init__(network.as_published(spec, options), dataset, options)
+
     @classmethod
     def build(cls, spec: Spec, codec: Codec, recipe: Recipe) -> LSTM:
-        return LSTM(Config(codec.tokenizer.get_vocab_size(), recipe.dropout))
+        return LSTM(Config(codec.tokenizer.get_vocab_size(), recipe.dropout, as_published=spec.as_published))
 
 
 class Parser(network.Parser):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import data
@@ -21,6 +22,7 @@ from cli import RANK, notice
 from codec import MAX_SOURCE, MAX_TARGET, Codec, Example, check_lengths, check_reproducible  # noqa: F401
 from data import Dataset, Row
 from decode import CACHE_BYTES  # noqa: F401 (released here)
+from fast import linear
 from run_folder import Output, Record
 from scoring import Result, Verdict
 from systems import Spec, base, exposure, fresh_variables
@@ -34,6 +36,13 @@ _KERNELS_LOCK = threading.Lock()  # the choice of kernels holds for the whole pr
 
 def examples_of(rows: list[Row], codec: Codec) -> list[Example]:
     return codec.examples(rows)
+
+
+def tied_logits(x: Tensor, embedding: nn.Embedding, bias: Tensor | None, vocabulary: Tensor | None) -> Tensor:
+    """Of all tokens, or of those in `vocabulary`. The embeddings are the output layer's weights."""
+    if vocabulary is None:
+        return linear(x, embedding.weight, bias)
+    return linear(x, embedding.weight[vocabulary], None if bias is None else bias[vocabulary])
 
 
 class Trainer(base.Trainer):
@@ -98,6 +107,11 @@ class Trainer(base.Trainer):
         )
         trimmed.restore()
         training_run.finish(folder, record, model, self.codec.tokenizer, state)
+
+
+def as_published(spec: Spec, options: Options) -> Spec:
+    """A new run of a baseline has Wu et al.'s model. A resumed one keeps the model that it has."""
+    return replace(spec, as_published=options.resumed["flags"]["as_published"] if options.resumed else True)
 
 
 @dataclass(eq=False)

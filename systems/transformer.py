@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 import t5_load
 from codec import Codec
-from fast import Dropout, Linear, linear
+from data import Dataset
+from fast import Dropout, Linear
 from model import HIDDEN, Attention, Batch, Cache, Memory, at, init_as_bert, padding_bias
 from systems import Spec, network
 from training import Recipe
+from training_run import Options
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Config:
     layers: int = 2
     heads: int = 4
     inner_width: int = 512
+    as_published: bool = False  # with BERT's output head
 
 
 class Block(nn.Module):
@@ -62,6 +65,11 @@ class Transformer(nn.Module):
         self.config = c
         self.source_embedding, self.embedding = Embedding(c, network.MAX_SOURCE), Embedding(c, network.MAX_TARGET)
         self.encoder, self.decoder = (nn.ModuleList(Block(c, side) for _ in range(c.layers)) for side in (False, True))
+        self.head = nn.Sequential()
+        self.output_bias = None
+        if c.as_published:
+            self.head = nn.Sequential(Linear(c.width, c.width), nn.GELU(), nn.LayerNorm(c.width, 1e-12))
+            self.output_bias = nn.Parameter(torch.zeros(c.vocab_size))
         init_as_bert(self)
 
     def read(self, source: Tensor) -> list[Memory]:
@@ -85,7 +93,7 @@ class Transformer(nn.Module):
         return self.decode(ids, *cache.grow(*ids.shape))
 
     def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
-        return linear(x, self.embedding.weight if vocabulary is None else self.embedding.weight[vocabulary])
+        return network.tied_logits(self.head(x), self.embedding, self.output_bias, vocabulary)
 
     def forward(self, batch: Batch) -> Tensor:
         return batch.loss(self.logits(at(self.decode(batch.previous, self.read(batch.source)), batch.scored)))
@@ -94,9 +102,12 @@ class Transformer(nn.Module):
 class Trainer(network.Trainer):
     RECIPE = Recipe(epochs=200, lr=1e-4, batch_size=128, warmup=0.1, weight_decay=0.01, clip=None)
 
+    def __init__(self, spec: Spec, dataset: Dataset, options: Options) -> None:
+        super().__init__(network.as_published(spec, options), dataset, options)
+
     @classmethod
     def build(cls, spec: Spec, codec: Codec, recipe: Recipe) -> Transformer:
-        return Transformer(Config(codec.tokenizer.get_vocab_size(), recipe.dropout))
+        return Transformer(Config(codec.tokenizer.get_vocab_size(), recipe.dropout, as_published=spec.as_published))
 
 
 class Parser(network.Parser):

@@ -3,10 +3,13 @@
 import json
 import shutil
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
+import transformers
 from conftest import args, hub
+from safetensors.torch import load_file
 
 import data
 import evaluate
@@ -14,11 +17,12 @@ import report
 import run_folder
 import t5_load
 import train_mlm
+import training_run
 from codec import Codec
 from decode import greedy
 from model import EOS, PAD
 from reader import tsv
-from systems import cbr, cbr_tagger, fresh_variables, lstm, transformer
+from systems import cbr, cbr_tagger, fresh_variables, lstm, network, transformer
 from train_seq2seq import main
 
 ACTIONS = [
@@ -39,13 +43,42 @@ def actions(tmp_path):
 @pytest.mark.parametrize("module,build", [(lstm, lstm.LSTM), (transformer, transformer.Transformer)])
 def test_greedy_decoding_of_a_batch_is_that_of_each_row_without_a_state(module, build):
     torch.manual_seed(0)
-    model, sources, limits = build(module.Config(30, width=32)).eval(), [[5, 6, 7, 1], [9, 1], [8, 8, 1]], [4, 9, 7]
+    config = module.Config(30, width=32, as_published=True)
+    model, sources, limits = build(config).eval(), [[5, 6, 7, 1], [9, 1], [8, 8, 1]], [4, 9, 7]
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     for source, limit, written in zip(sources, limits, greedy(model, sources, limits), strict=True):
         fed = torch.tensor([[PAD, *written[:-1]]])
         logits = model.logits(model.step(fed, model.begin(torch.tensor([source]), limit)))
         assert logits[0].argmax(-1).tolist() == written and (len(written) == limit or written[-1] == EOS)
+
+
+def test_the_transformers_head_is_berts():
+    torch.manual_seed(0)
+    ours = transformer.Transformer(transformer.Config(30, width=32, as_published=True))
+    for parameter in ours.parameters():
+        torch.nn.init.normal_(parameter)
+    theirs = transformers.BertForMaskedLM(
+        transformers.BertConfig(vocab_size=30, hidden_size=32, num_attention_heads=4)
+    ).cls.predictions
+    theirs.transform.dense, theirs.transform.LayerNorm = ours.head[0], ours.head[2]
+    theirs.decoder.weight, theirs.decoder.bias = ours.embedding.weight, ours.output_bias
+    x = torch.randn(3, 32)
+    torch.testing.assert_close(ours.logits(x), theirs(x))
+    torch.testing.assert_close(ours.logits(x, torch.tensor([7, 2])), theirs(x)[:, [7, 2]])
+
+
+@pytest.mark.parametrize("system", ["lstm", "transformer"])
+def test_a_baseline_that_began_with_the_earlier_layers_resumes_with_them(actions, tmp_path, monkeypatch, system):
+    flags = args("--arch", system, "--allow-overlap", "--max-steps", 2, "--data", actions, "--resume")
+    monkeypatch.chdir(tmp_path)
+    with monkeypatch.context() as earlier, pytest.raises(InterruptedError):
+        earlier.setattr(network, "as_published", lambda spec, options: spec)
+        earlier.setattr(training_run, "finish", Mock(side_effect=InterruptedError))
+        main.__wrapped__([*flags, "--out", "old", "--save-every", "1"])
+    for folder in "old", "new":
+        main([*flags, "--out", folder])
+        assert ("output_bias" in load_file(f"{folder}/model.safetensors")) == (folder == "new")
 
 
 def test_the_lstm_layer_is_pytorchs():
