@@ -226,19 +226,22 @@ recogs_baselines() {
 }
 
 exposure() {
-  local tiny="--size tiny --target frames --batch-size 32 --patience 0" steps=500 name way
-  [ -z "${QUICK:-}" ] || steps=2
+  local tiny="--size tiny --target frames --batch-size 32 --patience 0" steps=500 new_seeds="3 4 5 6 7 8 9 10" name sides=()
+  [ -z "${QUICK:-}" ] || steps=2 new_seeds=3
   split exposure --exposure 20000
   for seed in $seeds; do
     train unexposed-seed$seed $tiny --seed $seed --max-steps 2000
+    score unexposed-seed$seed --limit 100
+  done
+  for seed in $seeds $new_seeds; do
     for name in exposure exposure-familiar; do
       train $name-seed$seed $tiny --seed $seed --max-steps 1500 --expose data/exposure/$name.txt --expose-steps $steps
+      evaluate $name-seed$seed --limit 100
     done
-    for name in unexposed exposure exposure-familiar; do score $name-seed$seed --limit 100; done
   done
-  for way in "" -unconstrained; do
-    "$python" "$here/report.py" --compare "runs/exposure-familiar-seed*" "runs/exposure-seed*" --evaluation $gen_sample$way
-  done
+  # The test is on the new seeds alone: for subject PPs, the interval must lie above 0.
+  for name in exposure-familiar exposure; do sides+=("$(printf "runs/$name-seed%s\n" $new_seeds | paste -sd,)"); done
+  "$python" "$here/report.py" --compare "${sides[@]}" --evaluation $gen_sample
 }
 
 sampled() {
