@@ -1,6 +1,7 @@
 """Greedy decoding: at each step, write the likeliest next token. Shapes are as in model.py.
 
-`token_by_token` is the algorithm, and `Translator` puts text around it. Guessing ahead, at the end, only saves time.
+Read `token_by_token` for the algorithm. By default `greedy` runs `_guessing_ahead`, which writes the same tokens
+faster by speculative decoding. `Translator` goes from text to token ids and back.
 """
 
 import re
@@ -19,11 +20,11 @@ from model import EOS, HIDDEN, PAD, Cache
 from run_folder import Output, Record
 from training import pad
 
-CACHE_BYTES = 3 * 2**29  # for a batch's keys and values on CPU, were every row to reach its limit
+CACHE_BYTES = 3 * 2**29  # 1.5 GiB: the most that a batch's KV cache may take on a CPU
 ADVICE = {"shared variable": "try --fresh-variables"}  # for the miss that greedy decoding itself causes
 Sources = Sequence[Sequence[int]]
 Choose = Callable[[Tensor, list[int]], list[int]]  # (decoder states, the rows that they belong to) -> next tokens
-__getattr__ = moved("decode")
+__getattr__ = moved("decode")  # keeps old imports working: see released.py
 
 
 class Decoder(Protocol):
@@ -104,7 +105,9 @@ class Translator:
 
     def limit(self, source: Sequence[int]) -> int:
         """The most tokens that may be written. It follows from the input and from training, and never from gold."""
-        return self.max_length or max(18, 2 * self.record.get("stretch", 0)) * len(source) + 48
+        stretch = self.record.get("stretch", 0)  # training's highest ratio of output to input, unless outputs are LFs
+        per_source_token = max(18, 2 * stretch)  # 18 is ample for the LFs of COGS and its kin
+        return self.max_length or per_source_token * len(source) + 48
 
     def from_tokens(self, tokens: list[int]) -> Output:
         hit_limit = tokens[-1] != EOS
@@ -125,12 +128,14 @@ class Translator:
 
     def room(self, sources: list[Sequence[int]]) -> tuple[list[int], int]:
         """How many tokens each source may add to the cache, and how many the cache holds."""
+        # A key projection has H * K rows, so this is layers * H * K: the numbers in one token's cached keys.
         keys = sum(len(w) for name, w in self.model.named_parameters() if re.match(r"decoder.*attention\.k\.w", name))
-        bytes_a_token = 2 * max(keys, 512) * (2 if self.precision == "bf16" else 4)  # of keys and values
+        bytes_a_number = 2 if self.precision == "bf16" else 4
+        bytes_a_token = 2 * max(keys, 512) * bytes_a_number  # 2: keys and values
         return [self.limit(source) + len(source) for source in sources], CACHE_BYTES // bytes_a_token
 
     def settings(self, constrained: bool = False, rule: str = "greedy") -> tuple[Any, ...]:
-        """All but the files on which an output depends. Stored outputs are found by it."""
+        """The settings that can change an output. With the model's files, they are the key to stored outputs."""
         settings = constrained, self.max_length, self.device.type, self.record.get("vocabulary")
         usual = rule == "greedy" and self.precision == devices.choose_precision(self.device, "auto", {})
         return settings if usual else (*settings, self.precision, rule)
@@ -159,7 +164,7 @@ def within(model: Decoder, vocabulary: list[int], sources: Sources) -> Choose:
     return lambda x, rows: ids[scores(x, rows).argmax(-1)].tolist()
 
 
-# ---------------------------------------------------------------- not in the paper: guessing ahead
+# ---------------------------------------------------------------- not in the paper: speculative decoding
 # A step on a few rows spends its time reading the weights, and a few more tokens cost little. So while all rows repeat
 # themselves, a step also checks a guess at their next tokens, and keeps as many as it would have chosen.
 
@@ -202,9 +207,9 @@ def check_guesses(
     width = len(fed[0])
     x = model.step(torch.tensor(fed, device=model.embedding.weight.device), cache)  # (rows, width, D)
     chosen = choose(x.flatten(0, 1), [row for row in rows for _ in range(width)])
-    kept = 1
+    kept = 1  # chosen[i::width] is every row's choice after its token i
     while kept < width and chosen[kept - 1 :: width] == [tokens[kept] for tokens in fed]:
         kept += 1
-    if kept < width:
+    if kept < width:  # take the wrong guesses out of the cache
         cache.length -= width - kept
     return [chosen[start : start + kept] for start in range(0, len(chosen), width)]

@@ -33,7 +33,7 @@ _FILE: Record = {"type": Path, "metavar": "FILE"}
 
 @dataclass(frozen=True)
 class Request(Format):
-    """The flags."""
+    """The command line: each flag(help, default) is an option. On a first reading, skip to main."""
 
     split: str | None = flag("gen, or test if there is no gen", group="gold", choices=("dev", "test", "gen"))
     gold: Path | None = flag("sentence, LF and category, in place of a split", group="gold", **_FILE)
@@ -49,10 +49,10 @@ class Request(Format):
     ignore_case: bool = flag("let letter case not count", False)
     errors: int = flag("show N misses, with variables aligned", 0, type=number(int, 0), metavar="N")
     verdicts: Path | None = flag("write each row's verdict here (a run's go in its folder)", **_FILE)
-    json: bool = flag("print one JSON object and nothing else", False)
-    columns: str | None = None  # Format declares it
+    json: bool = flag("print only a line of JSON, for each run", False)
+    columns: str | None = None  # --columns, which Format.add_flags adds
     unconstrained: bool = flag("for frames: take the model's first choice everywhere", False)
-    variables: str = "greedy"  # the decoding rule, which has three flags
+    variables: str = "greedy"  # the decoding rule: greedy, sample, fresh or unshared (see parse_flags)
     max_length: int | None = flag("tokens to decode (from the input's length)", type=number(int, 1, 20_000))
     step: int | None = flag("use the weights that --snapshots kept at this step", **_COUNT)
     device: str | None = flag("cpu, cuda, cuda:N or mps (CUDA if there is one)")
@@ -70,11 +70,13 @@ def main(argv: Argv = None) -> None:
         return _report(*score_file(args), args)
     folder = args.run or run_folder.newest_parser()
     if seeds := run_folder.seeds_in(folder):
-        return _score_each(seeds, argv)
+        return _score_each(seeds, args, argv)
     args = replace(args, run=folder, step=run_folder.step_to_score(folder, args.step))
     run = Run.at(folder, args.step)
-    asks_more = args.variables != "greedy" or args.sentence is not None or args.number_ratio
-    if asks_more or not systems.Spec.of(run.record).is_the_papers:
+
+    # Below is the paper's case: its T5, decoded greedily over a split. Any other model or request goes to systems/.
+    needs_extras = args.variables != "greedy" or args.sentence is not None or args.number_ratio
+    if needs_extras or not systems.Spec.of(run.record).is_the_papers:
         return _use_a_system(run, args)
 
     import decode  # only here, so that scoring a file of predictions needs no torch
@@ -83,7 +85,7 @@ def main(argv: Argv = None) -> None:
     from codec import Codec
 
     # Load the gold rows.
-    rows, about = _gold(run.record, args)
+    rows, metadata = _gold(run.record, args)
 
     # Load T5.
     device = devices.start(args.device)
@@ -95,36 +97,36 @@ def main(argv: Argv = None) -> None:
     _suggest_limit(rows, device, args)
     started = time.monotonic()
     sentences = [row.sentence for row in rows]
-    fingerprint = run_folder.fingerprint(t5.settings(), run.files())
+    fingerprint = run_folder.fingerprint(t5.settings(), run.files())  # a hash: the key to stored outputs
     outputs, decoded = run_folder.decode_once(run.folder, fingerprint, sentences, t5.batches, t5.parse)
-    about |= _how_decoded(t5, outputs, decoded, started) | {"advice": decode.ADVICE}
+    metadata |= _how_decoded(t5, outputs, decoded, started) | {"advice": decode.ADVICE}
 
     # Judge each output against gold, by semantic exact match, and print the table.
-    verdicts = _judge(rows, outputs, about["metric"], args)
-    _report(verdicts, about, args, run)
+    verdicts = _judge(rows, outputs, metadata["metric"], args)
+    _report(verdicts, metadata, args, run)
 
 
 def _gold(record: Record, args: Request) -> tuple[list[Row], Result]:
-    """The rows that a run is scored on, and what the result says of them."""
+    """The gold rows, and metadata for the result: their source, check sum and metric."""
     if args.gold:
         rows = data.read_rows(args.gold, Format.of(args))
-        about = describe_file(args.gold)
+        metadata = describe_file(args.gold)
     else:
         dataset = _dataset(record, args)
         split = args.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
         rows = dataset.rows(split)
-        about = describe_split(dataset, split, trained_on=not args.data)
-        if not args.data and about["checksum"] != record["data"]["checksums"].get(split):
-            notice(f"{about['gold']} has changed since this run was trained")
+        metadata = describe_split(dataset, split, trained_on=not args.data)
+        if not args.data and metadata["checksum"] != record["data"]["checksums"].get(split):
+            notice(f"{metadata['gold']} has changed since this run was trained")
     rows = select(rows, args)
-    about["metric"] = scoring.metric_for(rows, args.metric)
+    metadata["metric"] = scoring.metric_for(rows, args.metric)
     if record["flags"]["nonce"]:
         rows = data.with_nonce(rows)
-        about["gold"] += " with made-up words"
+        metadata["gold"] += " with made-up words"
     if not record["finished"]:
-        about["unfinished"] = {"steps": args.step, "of": record["planned_steps"]}
+        metadata["unfinished"] = {"steps": args.step, "of": record["planned_steps"]}
         notice(f"this run is unfinished: scoring its step {args.step:,}, of at most {record['planned_steps']:,}")
-    return rows, about
+    return rows, metadata
 
 
 def _dataset(record: Record, args: Request) -> data.Dataset:
@@ -156,13 +158,13 @@ def _suggest_limit(rows: list[Row], device: Any, args: Request) -> None:
         notice(f"decoding {len(rows):,} sentences can take hours on a CPU; {saving}")
 
 
-def _report(verdicts: list[Verdict], about: Result, args: Request, run: Run | None = None) -> None:
+def _report(verdicts: list[Verdict], metadata: Result, args: Request, run: Run | None = None) -> None:
     """Add up the verdicts, store them in the run's folder, and print them."""
     if RANK != 0:
         return
-    result = scoring.summarize(verdicts, about["metric"], args.ignore_case) | about
+    result = scoring.summarize(verdicts, metadata["metric"], args.ignore_case) | metadata
     result |= {key: getattr(args, key) for key in ("ignore_case", "limit", "skip", "category")}
-    result["caveat"] = about["caveat"].strip()
+    result["caveat"] = metadata["caveat"].strip()
     if run:
         result |= {key: getattr(args, key) for key in ("max_length", "variables", "step")}
         result |= {"hardware": run_folder.hardware(), "processes": WORLD}
@@ -219,7 +221,7 @@ def label(args: Request) -> str:
     if args.data:
         parts.append(Path(args.data).resolve().name)
     parts += [f"{key}{getattr(args, key)}" for key in ("limit", "skip", "max_length", "step") if getattr(args, key)]
-    parts += [key for key in ("ignore_case", "unconstrained") if getattr(args, key)]
+    parts += [key for key in ("ignore_case", "unconstrained", "number_ratio") if getattr(args, key)]
     parts += [way for way in (args.variables, args.precision, args.metric) if way not in ("greedy", "auto", "semantic")]
     if args.variables == "sample":
         parts.append(f"top_p{args.top_p:g}-seed{args.seed}")
@@ -257,14 +259,18 @@ def score_file(args: Request) -> tuple[list[Verdict], Result]:
     """Someone's predictions."""
     import predictions
 
-    pairs, about = predictions.with_gold(args)
+    pairs, metadata = predictions.with_gold(args)
     rows = select([row for row, _ in pairs], args)
-    about["metric"] = scoring.metric_for(rows, args.metric)
+    metadata["metric"] = scoring.metric_for(rows, args.metric)
     chosen = set(map(id, rows))  # two rows may be equal
-    return [scoring.judge(row, lf, about["metric"], args.ignore_case) for row, lf in pairs if id(row) in chosen], about
+    kept = [(row, lf) for row, lf in pairs if id(row) in chosen]
+    return [scoring.judge(row, lf, metadata["metric"], args.ignore_case) for row, lf in kept], metadata
 
 
-def _score_each(folders: list[Path], argv: Argv) -> None:
+def _score_each(folders: list[Path], args: Request, argv: Argv) -> None:
+    if len(folders) > 1 and (args.verdicts or args.sentence == "-"):
+        option = "--verdicts" if args.verdicts else "--sentence -"
+        raise UserError(f"{option} is for one run, and {args.run} has several: name one, as in --run {folders[0]}")
     for folder in folders:
         main([*(sys.argv[1:] if argv is None else argv), f"--run={folder}"])
 
@@ -288,20 +294,21 @@ def open_parser(args: Request) -> Parser:
 
 def score_run(parser: Parser, args: Request) -> tuple[list[Verdict], Result]:
     args = settings(Request, args)
-    rows, about = _gold(parser.record, args)
+    rows, metadata = _gold(parser.record, args)
     if args.number_ratio:
         if not parser.NAMES_VARIABLES:
             raise UserError("--number-ratio needs a model of verbatim LFs")
         dev = data.sample(_dataset(parser.record, args).rows("dev"), 100)
-        about["used_number_ratio"] = parser.used_number_ratio(dev)
-        notice(f"for a new thing, a used number is {about['used_number_ratio']:.3g} times as likely as an unused one")
+        ratio = parser.used_number_ratio(dev)
+        notice(f"for a new thing, a used number is {ratio:.3g} times as likely as an unused one")
+        metadata["used_number_ratio"] = ratio
     if parser.SLOW:
         _suggest_limit(rows, parser.device, args)
     started = time.monotonic()
     outputs, decoded = parser.parse_all([row.sentence for row in rows])
-    about |= _how_decoded(parser, outputs, decoded, started) | {"constrained": parser.constrain}
-    verdicts, remarks = parser.review(_judge(rows, outputs, about["metric"], args))
-    return verdicts, about | remarks | {"caveat": f"{about['caveat']} {remarks.get('caveat', '')}"}
+    metadata |= _how_decoded(parser, outputs, decoded, started) | {"constrained": parser.constrain}
+    verdicts, remarks = parser.review(_judge(rows, outputs, metadata["metric"], args))
+    return verdicts, metadata | remarks | {"caveat": f"{metadata['caveat']} {remarks.get('caveat', '')}"}
 
 
 def parse_sentences(parser: Parser, args: Request) -> None:

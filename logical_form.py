@@ -1,5 +1,8 @@
 """Logical forms (LFs): decide whether two mean the same, which is the paper's metric. Standard library only.
 
+"The cat slept" has the LF on the left: 3 is a cat, 7 is a sleeping, and 3 is the agent of 7. Each of the three terms
+is a conjunct. The star marks "the", and `nmod . on ( 3 , 6 )` would say that 3 is on 6.
+
     * cat ( 3 ) ; sleep ( 7 ) AND agent ( 7 , 3 )    matches    sleep ( 1 ) AND agent ( 1 , 2 ) AND * cat ( 2 )
 
 Spaces never count. `;` and `AND` separate conjuncts. A variable is a number or `x _ N`; any other argument is a
@@ -19,7 +22,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 Conjunct = tuple[str, tuple[str, ...]]  # a predicate and its arguments: ("*cake", ("3",)), ("nmod.on", ("3", "6"))
-Fact = tuple[object, tuple[int, ...]]  # a conjunct as a label, which holds all but its variables, and those
+# A conjunct as (label, variables), with the variables blanked out of the label, and numbered:
+# theme ( 7 , Emma ) may become (("theme", "", "Emma"), (2,)).
+Fact = tuple[object, tuple[int, ...]]
 
 # These patterns are for text without spaces.
 _CONJUNCT = r"\*?[^(),;*]+\([^(),;]+(?:,[^(),;]+)*\)"  # *cake(3), nmod.on(3,6)
@@ -34,13 +39,12 @@ def exact_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
     """Whether the two are the same but for the order of their conjuncts and the names of their variables."""
     expected = parse(gold)
     if expected is None:  # there are no conjuncts to compare
-        if has_variables(gold):
+        if has_variables(gold):  # a LAMBDA form, in which no space counts
             return string_match(squeeze(gold), squeeze(prediction), ignore_case)
-        return bool(gold.strip()) and string_match(gold, prediction, ignore_case)
-    found = parse(prediction) or []
+        return bool(gold.strip()) and string_match(gold, prediction, ignore_case)  # a name, or plain text
     if ignore_case:
-        return _same(_lower(expected), _lower(found))
-    return _same(expected, found)
+        return _same(parse(_lower(gold)) or expected, parse(_lower(prediction)) or [])
+    return _same(expected, parse(prediction) or [])
 
 
 def parse(lf: str) -> list[Conjunct] | None:
@@ -63,7 +67,7 @@ def _same(a: list[Conjunct], b: list[Conjunct]) -> bool:
         return False
     left = _facts(a, sign=1)
     right = _facts(b, sign=-1)  # so that the search can tell whose a variable is
-    if _unsigned(left) == _unsigned(right):  # the renaming 1 = -1, 2 = -2... proves most matches
+    if _unsigned(left) == _unsigned(right):  # usually, numbering the variables in order makes the two equal
         return True
     return _isomorphic(left, right, [MAX_TRIED])
 
@@ -91,8 +95,10 @@ def _unsigned(facts: list[Fact]) -> Counter[Fact]:
     return Counter((label, tuple(map(abs, variables))) for label, variables in facts)
 
 
-def _lower(conjuncts: list[Conjunct]) -> list[Conjunct]:
-    return [(predicate.lower(), tuple(map(str.lower, arguments))) for predicate, arguments in conjuncts]
+def _lower(lf: str) -> str:
+    """In lower case, but for its keywords."""
+    text = re.sub(r"\)\s*and", ") AND", lf.lower())
+    return re.sub(r"^\s*lambda(?=\s*\w\s*\.)", "LAMBDA", text)
 
 
 def string_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
@@ -365,7 +371,7 @@ def why(gold: str, prediction: str) -> str | None:
         return "cut off" if begun else "ill-formed"
     if is_cogs_style(expected) != is_cogs_style(found):
         return "other format"
-    return _why_not_the_graph(_lower(expected), _lower(found))
+    return _why_not_the_graph(parse(_lower(gold)) or expected, parse(_lower(prediction)) or found)
 
 
 def _why_not_the_graph(expected: list[Conjunct], found: list[Conjunct]) -> str:
@@ -455,7 +461,7 @@ def _arguments_sorted(term: str) -> list[str]:
 
 def conjunct_f1(gold: str, prediction: str, ignore_case: bool = False) -> float:
     """Partial credit: 1 for a match, 0 for an ill-formed prediction, else F1 over the conjuncts."""
-    expected, found = parse(gold), parse(prediction)
+    expected, found = parse(gold), parse(_lower(prediction) if ignore_case else prediction)
     if expected is None or found is None:
         return float(exact_match(gold, prediction, ignore_case))
     lacking, _ = difference(gold, prediction, ignore_case)
@@ -469,9 +475,9 @@ def difference(gold: str, prediction: str, ignore_case: bool = False) -> tuple[l
     """
     if exact_match(gold, prediction, ignore_case):
         return [], []
-    expected, found = parse(gold) or [], parse(prediction) or []
     if ignore_case:
-        expected, found = _lower(expected), _lower(found)
+        gold, prediction = _lower(gold), _lower(prediction)
+    expected, found = parse(gold) or [], parse(prediction) or []
     names = _align(expected, found)
     renamed = Counter((predicate, tuple(names.get(y, y + "'") for y in ys)) for predicate, ys in found)
     lacking = Counter(expected) - renamed

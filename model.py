@@ -3,8 +3,8 @@
 Calling a model on a Batch gives its loss. t5_load.py moves weights in and out. Linear, Dropout and RMSNorm compute
 what PyTorch's layers do, and are faster on a CPU.
 
-Shapes: B rows, S source tokens, T target tokens, D model width, H heads, K head width, V vocabulary.
-Token 0 is padding in both models. Config fields keep the names that the hub's config.json gives them.
+Shapes: B rows, S source tokens, T target tokens, D model width, H heads, K head width, V vocabulary, and
+N scored tokens. Token 0 is padding in both models. Config fields keep their names in the hub's config.json.
 """
 
 import math
@@ -20,13 +20,13 @@ from fast import Dropout, Linear, RMSNorm, fused_is_slow, linear, summed_cross_e
 
 PAD = 0  # T5's decoder also starts from it
 EOS = 1  # ends each of T5's sources and targets
-HIDDEN = -1e9  # added to an attention score to hide that key
+HIDDEN = -1e9  # the attention mask's minus infinity: added to a score, it gives that key no weight
 
 
 class Batch(NamedTuple):
     source: Tensor  # (B, S)
     target: Tensor  # (B, T) for a decoder; for an encoder (B, S), one label a token
-    scored: Tensor  # (N,): the places in target.flatten() that count. The head runs on these alone.
+    scored: Tensor  # (N,): the places in target.flatten() that are in the loss: no padding, and for BERT only 15%
 
     @property
     def previous(self) -> Tensor:
@@ -52,6 +52,7 @@ class Attention(nn.Module):
     """Multi-head attention: softmax(scale * queries @ keys.T + bias) @ values. All masking is in the bias."""
 
     def __init__(self, width: int, heads: int, head_width: int, dropout: float, scale: float, bias: bool) -> None:
+        """Here `bias` is nn.Linear's flag. In the other methods it is the tensor that is added to the scores."""
         super().__init__()
         self.heads = heads
         self.scale = scale
@@ -80,7 +81,7 @@ class Attention(nn.Module):
         return self.o(y.transpose(1, 2).flatten(2))  # (B, T, D)
 
     def to_self(self, x: Tensor, bias: Tensor, cache: Tensor | None = None) -> Tensor:
-        """Self-attention. A `cache`, (2, B, H, tokens so far, K), holds earlier tokens, and has its last slots free."""
+        """Self-attention. With a KV cache, (2, B, H, length, K), put x's keys and values last, and attend to all."""
         k, v = self.keys_values(x)
         if cache is None:
             return self(x, k, v, bias)
@@ -252,7 +253,7 @@ class FeedForward(nn.Module):
 
 
 class Memory(NamedTuple):
-    """The source as one decoder block sees it, projected once however many tokens are decoded."""
+    """One decoder block's keys and values for cross-attention, computed once from the encoder's output."""
 
     keys: Tensor  # (B, H, S, K)
     values: Tensor  # (B, H, S, K)
@@ -269,13 +270,13 @@ class Cache:
         self.past = memory[0].keys.new_empty(len(memory), 2, rows, heads, room, head_width)  # 2: keys and values
 
     def grow(self, rows: int, tokens: int) -> tuple[list[Memory], Tensor]:
-        """The memory of the first `rows` rows, and their keys and values with slots for so many more tokens."""
+        """Lengthen the cache by `tokens`. Returns views of the first `rows` rows, whose new slots attention fills."""
         self.length += tokens
         memory = [Memory(keys[:rows], values[:rows], bias[:rows]) for keys, values, bias in self.memory]
         return memory, self.past[:, :, :rows, :, : self.length]
 
     def move(self, source: int, slot: int) -> None:
-        """Put row `source` in the place of row `slot`, which has finished."""
+        """Copy the batch's row number `source` over row number `slot`, which has finished."""
         self.past[:, :, slot, :, : self.length] = self.past[:, :, source, :, : self.length]
         for layer in self.memory:
             for tensor in layer:
@@ -363,7 +364,7 @@ class T5(T5Encoder):
         return [Memory(*block.cross.keys_values(x), bias) for block in blocks]
 
     def decode(self, ids: Tensor, memory: list[Memory], cache: Tensor | None = None) -> Tensor:
-        """From ids, (B, T), to (B, T, D). With a cache, (layers, 2, B, H, tokens so far, K), they are only the last."""
+        """From ids, (B, T), to (B, T, D). With a cache, (layers, 2, B, H, length, K), `ids` has only new tokens."""
         end = ids.shape[1] if cache is None else cache.shape[-2]
         start = end - ids.shape[1]
         return self.decoder(self.embedding(ids), self.decoder.position.between(start, end), memory, cache)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import benchmarks
 import logical_form
 import stats
-from cli import UserError, read_json
-from data import MADE, Dataset, Row, blob_id, blob_ids, has_lfs
+from cli import UserError, notice, read_json
+from data import MADE, Dataset, Row, are_single_terms, blob_id, blob_ids, has_lfs
 from logical_form import exact_match, parse, spell, squeeze, string_match
 from reader import AUTO, Format, content_of, read_table, tsv
 from tables import Table, percent
@@ -46,7 +46,11 @@ def metric_for(rows: Sequence[Row], asked: str) -> str:
         raise UserError(f"there is no metric {asked!r}; there are {', '.join(METRICS)}")
     if asked == "f1" and not has_lfs(rows):
         raise UserError("conjunct F1 needs logical forms with variables, and gold has other outputs")
-    return asked if has_lfs(rows) else "string"
+    if not has_lfs(rows):
+        return "string"
+    if asked != "string" and are_single_terms([row.lf for row in rows]) and any("," in row.lf for row in rows):
+        notice("warning: gold's numbers are taken for variables, whose names do not count; if not, use --metric string")
+    return asked
 
 
 def judge(

@@ -1,9 +1,10 @@
-"""From a hub name or a folder to a model and its tokenizer, and back, in the layout that `transformers` uses.
+"""Load and save T5 and BERT, with their tokenizers, in the layout that `transformers` uses.
 
     model, tokenizer = load_t5("google-t5/t5-base"), load_tokenizer("google-t5/t5-base")
     save(folder, model, tokenizer)
 
 A model is three files: config.json has its sizes, model.safetensors its weights by name, and tokenizer.json its tokens.
+Read `load_t5` and `fill` first. The tables of names can be skipped.
 """
 
 import dataclasses
@@ -91,7 +92,7 @@ M = TypeVar("M", bound=torch.nn.Module)
 
 
 def load_t5(source: str, weights: str = "model.safetensors", **changes: Any) -> T5 | Tagger:
-    """`changes` override config.json. With num_tags, a whole T5 gives its encoder to a new Tagger."""
+    """`source` is a hub name or a folder. `changes` override config.json; num_tags makes a Tagger of the encoder."""
     fields = read_config(source, "t5")
     tensors = read_weights(source, weights)
     head = tensors.get("lm_head.weight")  # whether it is tied is told by the weights, as config.json may be wrong

@@ -1,5 +1,9 @@
 """Experiment 1: train BERT-tiny on COGS's sentences, and measure its surprisal at unfamiliar structures.
 
+A probe is a sentence with one word masked, and its surprisal is -log2 p(that word). The probes set a prepositional
+phrase on the subject, which training lacks, against one on the object: "The cat [on] a mat saw the girl". Others nest
+such phrases, or clauses, ever deeper. probes.py makes them, and a cell is its set of one structure at one depth.
+
 python train_mlm.py                        paper, converged and pretrained, side by side
 python train_mlm.py --recipe converged --seed 1
 python train_mlm.py --data sentences.txt   one sentence a line
@@ -34,10 +38,10 @@ RECIPES = {
     "paper": Recipe(epochs=3, lr=5e-5, batch_size=128),  # from random weights, as the paper states it
     "converged": Recipe(epochs=10, lr=2e-3, batch_size=128, warmup=0.04),  # until held-out loss levels off
     "pretrained": Recipe(epochs=0, lr=0, batch_size=0),  # the hub's weights, untouched
-    "shifted": Recipe(epochs=20, lr=1e-3, batch_size=128, warmup=0.04),  # a control: sentences at random positions
+    "shifted": Recipe(epochs=20, lr=1e-3, batch_size=128, warmup=0.04),  # a control for unfamiliar positions
 }
-MAX_SHIFT = 48  # moves training's sentences over every position at which a probe has its mask
-__getattr__ = moved("train_mlm")
+MAX_SHIFT = 48  # "shifted" moves each sentence right by up to this, so that no probe's mask is at a new position
+__getattr__ = moved("train_mlm")  # keeps old imports working: see released.py
 
 
 def parse_flags(argv: Argv) -> argparse.Namespace:
@@ -75,10 +79,12 @@ def build_model(name: str, recipe: Recipe, source: str) -> Bert:
     config = replace(config, hidden_dropout_prob=recipe.dropout, attention_probs_dropout_prob=recipe.dropout)
     torch.manual_seed(recipe.seed)
     model = Bert(replace(config, max_shift=MAX_SHIFT if name == "shifted" else 0))
-    if name == "shifted":  # from random position vectors, it would hardly learn which words are neighbours
+    if name == "shifted":  # sinusoidal positions: from random ones, it would hardly learn which words are neighbours
         positions, width = model.position.weight.shape
-        angles = torch.arange(positions)[:, None] * 100 ** -torch.linspace(0, 1, width // 2) * math.pi / 2
-        model.position.weight.data = 0.012 * torch.cat([angles.sin(), angles.cos()], 1)
+        frequencies = 100 ** -torch.linspace(0, 1, width // 2)  # from 1 down to 1/100, in quarter turns a position
+        angles = torch.arange(positions)[:, None] * frequencies * math.pi / 2  # (positions, width / 2)
+        waves = torch.cat([angles.sin(), angles.cos()], 1)
+        model.position.weight.data = 0.012 * waves  # a little smaller than the word embeddings, whose std is 0.02
     return model
 
 
@@ -136,14 +142,14 @@ def main(argv: Argv = None) -> None:
     recipes = {name: choose_recipe(name, options) for name in args.recipe}
     models = {name: build_model(name, recipe, args.model).to(device) for name, recipe in recipes.items()}
     tokenizer = t5_load.load_tokenizer(args.model)
-    meter = Meter(models[args.recipe[0]], tokenizer)
+    meter = Meter(models[args.recipe[0]], tokenizer)  # a Meter measures surprisal; this one only tokenizes
 
     # Encode. A training sentence is masked anew each time that it is drawn, and dev once, alike for every run.
     corrupt = masker(meter.mask, meter.model.config.vocab_size)
     examples = encode(rows, meter, "shifted" in recipes)
     rng = random.Random(0)
     dev = [corrupt(example, rng) for example in encode(dev_rows, meter, "shifted" in recipes)]
-    dev_tokens = [token for example in dev for token in example.target if token != IGNORE]
+    dev_tokens = [token for example in dev for token in example.target if token != IGNORE]  # for a unigram baseline
     probe_sets = measures.sources_of(dataset, rows, args.per_cell, meter.is_one_token)
 
     # Train, measure and save.

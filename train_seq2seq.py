@@ -21,9 +21,9 @@ from training_run import Options, Recipe
 
 # The paper's. AdamW's rate falls linearly to 0, and training stops after three dev checks without a new best.
 PAPER = Recipe(epochs=4, lr=3e-4, batch_size=64, dropout=0.1, patience=3)
-# Ours, for a small set of your own: the paper's would make only 40 updates of 600 rows.
+# Ours, for a small set of your own: on 600 rows, the paper's would make only 40 updates.
 SMALL = Recipe(epochs=10, lr=1e-3, batch_size=16, dropout=0.1, keep="last")
-__getattr__ = moved("train_seq2seq")
+__getattr__ = moved("train_seq2seq")  # keeps old imports working: see released.py
 
 
 @command
@@ -31,11 +31,11 @@ def main(argv: Argv = None) -> None:
     args = parse_flags(argv)
     if args.seeds:
         return _train_each_seed(argv, args)
-    spec = settings(Spec, args)
-    dataset = data.find(args.data, "recogs_v1", Format.of(args))
+    spec = settings(Spec, args)  # the flags that say which model, as a dataclass
+    dataset = data.find(args.data, "recogs_v1", Format.of(args))  # Format: how a user's files are laid out
     folder = args.out or Path("runs") / spec.folder_name(dataset.name, args.seed)
-    options = settings(Options, args).in_folder(folder)
-    if not spec.is_the_papers:
+    options = settings(Options, args).in_folder(folder)  # the training flags; with --resume, the old run.json too
+    if not spec.is_the_papers:  # anything but plain fine-tuning of a pretrained T5 is in systems/
         return systems.module(spec).Trainer(spec, dataset, options).train_in(folder)
 
     import torch  # only here, so that a parser which is no network starts without it
@@ -49,7 +49,7 @@ def main(argv: Argv = None) -> None:
     # Load the data.
     device = devices.start(args.device)
     rows, dev_rows = data.train_and_dev(dataset)
-    dev_rows, facts = training_run.dev_sample(dataset, dev_rows, device, options)
+    dev_rows, dev_counts = training_run.dev_sample(dataset, dev_rows, device, options)
     if not args.allow_overlap:
         data.refuse_overlap(dataset, rows)
     small = small_recipe(dataset, rows, options)
@@ -71,13 +71,17 @@ def main(argv: Argv = None) -> None:
     dev = codec.examples(dev_rows)
     check_lengths(examples + dev, codec)
 
-    # Train, and save. The record is the folder's run.json.
+    # Train, and save. open_run locks the folder, and yields its run.json as a dict.
     with training_run.open_run(folder, "parser", asdict(spec) | asdict(recipe), dataset, options) as record:
-        if record["finished"]:
+        if record["finished"]:  # --resume of a run that is already done
             return
-        record |= training_run.describe(rows) | facts | {"vocabulary": None, "revision": hub.revision(args.model)}
+        record |= training_run.describe(rows)  # how the outputs are written, which decoding must know
+        record |= dev_counts
+        record["vocabulary"] = None  # the softmax is not trimmed
+        record["revision"] = hub.revision(args.model)
         if small:
             record["recipe"] = "small"
+        # Save the config and the tokenizer, and choose between fp32 and bf16.
         precision = training_run.begin(folder, record, model, tokenizer, examples, options)
         state = training.train(
             model, examples, dev, recipe, folder, options, precision=precision, save_weights=t5_load.save_weights
@@ -86,7 +90,7 @@ def main(argv: Argv = None) -> None:
 
 
 def small_recipe(dataset: data.Dataset, rows: list[data.Row], options: Options) -> Recipe | None:
-    """For under 10,000 rows that are no published set. A run that began with another recipe goes on with that."""
+    """The recipe for a user's data of under 10,000 rows, or else None. A resumed run keeps the one it began with."""
     if dataset.benchmark or dataset.name == "builtin" or len(rows) >= 10_000:
         return None
     if options.resumed and options.resumed.get("recipe") != "small":
@@ -102,7 +106,6 @@ def small_recipe(dataset: data.Dataset, rows: list[data.Row], options: Options) 
 
 def parse_flags(argv: Argv) -> argparse.Namespace:
     flags = Flags(__doc__)
-    archs, heads, targets = (list(dict.fromkeys(column)) for column in zip(*systems.SYSTEMS, strict=True))
     which = flags.add_mutually_exclusive_group()
     which.add_argument("--size", choices=("tiny", "small", "base", "large"), help="tiny is not pretrained (small)")
     which.add_argument("--model", metavar="HUB_NAME_OR_DIR", help="any T5 with safetensors weights")
@@ -110,10 +113,13 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--seeds", type=number(int, 0, 2**32), nargs="+", metavar="N", help="a run for each; --out is then the parent")
     training_run.add_flags(flags, "recogs_v1", parser=True)
 
-    add = flags.add_argument_group("beyond the paper").add_argument
-    add("--arch", choices=archs, default="t5", help="the kind of model (t5)")
+    archs = list(dict.fromkeys(arch for arch, _, _ in systems.SYSTEMS))  # in order, without repeats
+    heads = list(dict.fromkeys(head for _, head, _ in systems.SYSTEMS))
+    targets = list(dict.fromkeys(target for _, _, target in systems.SYSTEMS))
+    add = flags.add_argument_group("beyond the paper (docs/terms.md explains the words)").add_argument
+    add("--arch", choices=archs, default="t5", help="the kind of model; cbr is cue-based retrieval (t5)")
     add("--head", choices=heads, default="decoder", help="tagger implies frames (decoder)")
-    add("--target", choices=targets, help="what the model writes (verbatim)")
+    add("--target", choices=targets, help="the LF as given, in a simpler form, or as word tags (verbatim)")
     add("--init", choices=("pretrained", "random"), help="where the weights start (pretrained)")
     add("--attention", choices=("learnt", "uniform", "none"), help="for cbr: the last two are ablations (learnt)")
     add("--trim-vocab", action=argparse.BooleanOptionalAction, help="a smaller softmax (on, except for verbatim)")
@@ -123,7 +129,8 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     args = flags.parse_args(argv)
     if args.seeds and args.seed:
         raise UserError("give --seed or --seeds, and not both")
-    vars(args).update(asdict(systems.settle(settings(Spec, args))))  # the defaults that depend on other flags
+    spec = systems.settle(settings(Spec, args))  # fills in the defaults that depend on other flags
+    vars(args).update(asdict(spec))
     return args
 
 

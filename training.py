@@ -1,7 +1,8 @@
 """The one training loop. progress.py has its schedule, its checkpoints and its log.
 
 All that is random in a step (its batch, masks and dropout) is seeded by the run's seed and the step's number. So a
-checkpoint needs no generator's state, and a resumed run is bit for bit the run that was left alone.
+checkpoint needs no generator's state, and a resumed run is bit for bit the run that was left alone, unless --minutes
+ties its schedule to the clock.
 """
 
 import itertools
@@ -30,7 +31,7 @@ from training_run import Options, Recipe, State
 IGNORE = -100  # a label that is not scored
 Model = Any  # a module with an `embedding`, which when called on a Batch gives its summed loss
 Corrupt = Callable[[Example, random.Random], Example]  # changes an example anew each time that it is drawn
-__getattr__ = moved("training")
+__getattr__ = moved("training")  # keeps old imports working: see released.py
 
 
 def train(
@@ -45,9 +46,13 @@ def train(
     after_check: Callable[[State], None] = lambda state: None,
     save_weights: Callable[[Path, Model], None] | None = None,
 ) -> State:
-    """Leave `model` with the weights that the recipe keeps. With `save_weights`, it can be scored on the way."""
+    """Train `model` in place, from the checkpoint in `folder` if there is one. It ends with its best or last weights.
+
+    `corrupt` masks each example as it is drawn (BERT). `after_check` is called after each measurement of dev loss.
+    `save_weights` writes the weights along the way, so that evaluate.py can score an unfinished run.
+    """
     options = settings(Options, args)
-    position_gain = (recipe.position_lr or recipe.lr) / recipe.lr
+    position_gain = (recipe.position_lr or recipe.lr) / recipe.lr  # 1, unless positions have a rate of their own
     learner = Learner(model, options.max_tokens, position_gain, precision, recipe.weight_decay, recipe.clip)
     best: dict[str, Tensor] = {}
     state = State()
@@ -58,13 +63,15 @@ def train(
 
     with caught_signals() as caught, Journal.open(folder, state, options.save_every, options.tensorboard) as journal:
         learner.show_pass = journal.show_pass
-        for batch in batches(examples, recipe, state.steps, corrupt):
+        for batch in batches(examples, recipe, state.steps, corrupt):  # endless: state.stopped_by ends the loop
             lr = schedule.lr(state)
             loss = learner.update(batch, lr)  # forward, backward and step
-            signalled = clock.tick(len(batch), caught)
+
+            # Count the step in `state`, and set state.stopped_by if the schedule is over.
+            signalled = clock.tick(len(batch), caught)  # the number of a caught Ctrl-C or SIGTERM, or 0
 
             dev_loss = None
-            if schedule.check_due(state, DEV_GAP):
+            if schedule.check_due(state, DEV_GAP):  # at each tenth of the schedule, and at its end
                 dev_loss = mean_loss(model, dev, options.max_tokens, precision)
             saving = bool(signalled) or journal.save_due()
             journal.log(lr, loss, dev_loss, saving)
@@ -78,7 +85,7 @@ def train(
             if state.stopped_by:
                 break
             if saving:
-                journal.save(learner, best, signalled, save_weights)
+                journal.save(learner, best, signalled, save_weights)  # a checkpoint; after a signal, this exits
     if recipe.keep == "best":
         model.load_state_dict(best)
     else:
@@ -105,7 +112,7 @@ class Learner:
         self.clip = clip
         self.show_pass: Callable[[int, int], None] = lambda number, passes: None
         self.joined = DistributedDataParallel(model, gradient_as_bucket_view=True) if WORLD > 1 else None
-        by_gain: dict[float, list[Tensor]] = {}  # what the learning rate is multiplied by
+        by_gain: dict[float, list[Tensor]] = {}  # parameter groups, by their multiple of the learning rate
         for name, parameter in model.named_parameters():
             gain = position_gain if ".position." in name else 1.0
             by_gain.setdefault(gain, []).append(parameter)
@@ -117,9 +124,10 @@ class Learner:
         model = self.joined or self.model
         model.train()
         total = torch.zeros((), device=self.device)
+        # For speed on a CPU, the weights are cast to bf16 once a step, and not in each micro-batch.
         round_once = self.precision == "bf16" and self.device.type == "cpu" and not self.joined
         with fast.rounded(model) if round_once else nullcontext():
-            for batch, weight in self._passes(examples):
+            for batch, weight in self._passes(examples):  # gradient accumulation
                 with autocast(self.device, self.precision):  # AMP: products in bf16, weights in fp32
                     loss = model(batch) * weight
                 (loss * WORLD).backward()  # the processes' gradients are averaged, and we want their sum
@@ -129,7 +137,7 @@ class Learner:
             group["lr"] = lr * group["gain"]
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return total + 0 * norm  # NaN too if the gradient was not finite
+        return total + 0 * norm  # 0 * inf is NaN, so a bad gradient shows in the loss, which the log checks
 
     def backward(self, examples: list[Example]) -> Tensor:
         """For a look at the gradient: as `update`, but with no step."""
@@ -142,12 +150,13 @@ class Learner:
         return total
 
     def _passes(self, examples: list[Example]) -> Iterator[tuple[Batch, float]]:
-        """This process's share of a step, in parts that fit in memory, each with the weight of its summed loss."""
+        """This process's micro-batches of a step. Each comes with 1 / the step's labels, to make its loss a mean."""
         mine = share(sorted(examples, key=lambda example: example.length))
         weight = 1 / count_labels(examples) if mine else 0.0  # a process without examples must still take part
         parts = split(mine or examples[:1], self.model, self.max_tokens)
         for number, part in enumerate(parts, 1):
             self.show_pass(number, len(parts))
+            # The processes average their gradients only after the last micro-batch.
             with self.joined.no_sync() if self.joined and number < len(parts) else nullcontext():
                 yield part, weight
 
@@ -195,7 +204,7 @@ def batches(examples: list[Example], recipe: Recipe, start: int, corrupt: Corrup
 
 
 def split(examples: Sequence[Example], model: Model, max_tokens: int | None) -> list[Batch]:
-    """Cut a batch by length. That bounds memory, and spares the padding, which is most of a random batch."""
+    """Cut a batch into micro-batches of like length, to bound memory and to save padding."""
     device = model.embedding.weight.device
     activations = 2**19 if device.type == "cpu" else 2**22  # in one layer of one pass
     if device.type == "cuda":

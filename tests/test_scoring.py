@@ -109,3 +109,19 @@ def test_the_example_in_the_docs(tmp_path, capsys):
     (tmp_path / "mine.tsv").write_text(file)
     evaluate.main(["--predictions", str(tmp_path / "mine.tsv"), "--errors", "1"])
     assert set(shown.splitlines()) <= set(capsys.readouterr().out.splitlines())
+
+
+@pytest.mark.parametrize("metric", scoring.METRICS)
+@pytest.mark.parametrize("lf", [OWL.lf + " AND sing ( x _ 3 , Ada )", "LAMBDA a . LAMBDA e . sing . agent ( e , a )"])
+def test_ignoring_case_takes_an_uncased_models_keywords(lf, metric):
+    row = OWL._replace(lf=lf)
+    for prediction in lf.lower(), lf.upper():
+        assert scoring.judge(row, prediction, metric, ignore_case=True).credit == 1
+    assert scoring.judge(row, lf.lower(), metric).cause == "letter case"
+
+
+def test_the_numbers_in_a_users_terms_do_not_pass_for_variables(capsys):
+    flat, nested = Row("one plus two", "add ( 1 , 2 )", "all"), Row("minus both", "neg ( add ( 1 , 2 ) )", "all")
+    assert scoring.metric_for([flat, nested], "semantic") == "string"
+    assert scoring.metric_for([OWL], "semantic") == "semantic" and not capsys.readouterr().err
+    assert scoring.metric_for([flat], "semantic") == "semantic" and "--metric string" in capsys.readouterr().err

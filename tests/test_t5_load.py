@@ -54,7 +54,7 @@ def test_a_damaged_folder(small_t5, small_data, tmp_path, fails, name, content, 
         ("EntryNotFound", "no such file"),
     ],
 )
-def test_a_hub_that_does_not_deliver(small_data, tmp_path, fault, message):
+def test_a_hub_that_does_not_deliver(tmp_path, fault, message):
     class Missing(BaseHTTPRequestHandler):
         def do_HEAD(self):
             self.send_response(401 if fault == "GatedRepo" else 404)
@@ -69,7 +69,7 @@ def test_a_hub_that_does_not_deliver(small_data, tmp_path, fault, message):
         port = deaf.getsockname()[1] if fault == "no network" else server.server_port
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
         env |= {"no_proxy": "127.0.0.1", "HF_HUB_OFFLINE": str(int(fault == "offline"))}
-        command = script("train_seq2seq", "--model", "someone/t5", "--data", small_data)
+        command = script("train_seq2seq", "--model", "someone/t5", "--data", "builtin")
         done = subprocess.run(command, env=os.environ | env, cwd=tmp_path, capture_output=True, text=True)
         server.shutdown()
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and message in done.stderr

@@ -121,7 +121,7 @@ def test_bad_data_is_refused_before_training(small_t5, few_rows, tmp_path, fails
         ("--size tiny --init pretrained", "no pretrained weights"),
         ("--device tpu", "choose cpu"),
         (f"--device cuda:{torch.cuda.device_count()}", "CUDA GPUs"),
-        ("--data no/such/folder", "neither a folder"),
+        ("--data no/such/folder", "neither a file"),
     ],
 )
 def test_impossible_flags(fails, flags, message):
@@ -160,6 +160,7 @@ def test_seeds_are_the_runs_that_each_seed_gives(small_t5, small_data, tmp_path,
     evaluate.main(args("--run", tmp_path / "all", "--limit", 1, "--max-length", 2))
     assert len(list(tmp_path.glob("all/seed*/scores-*"))) == 2
     assert "not both" in fails(main, *flags, "--seed", 3, "--seeds", 1, 2)
+    assert "is for one run" in fails(evaluate.main, "--run", tmp_path / "all", "--verdicts", tmp_path / "v.tsv")
 
 
 @pytest.mark.parametrize(
