@@ -544,7 +544,8 @@ def _columns(
         columns |= {role: place for role, place in found.items() if role not in named and place not in columns.values()}
 
     if missing := [role for role in needed if role not in columns]:
-        cause = f"cannot tell which column holds the {' and the '.join(missing)}"
+        things = [f"{role} sentence" if role in ("good", "bad") else role for role in missing]
+        cause = f"cannot tell which column holds the {' and the '.join(things)}"
         raise table.refusal(cause, _advice(table, columns, names, needed))
     for number, cells in table.rows if table.kind == "JSON" else ():
         for role in needed:
