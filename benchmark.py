@@ -3,7 +3,7 @@
     python benchmark.py train bert          needs requirements-dev.txt
     python benchmark.py decode --run DIR    a verbatim run
     python benchmark.py sentences unalike   DistilGPT-2's surprisal, on sentences that open alike and that do not
-    python benchmark.py memory scale grammar
+    python benchmark.py memory scale grammar long
     python benchmark.py assumptions --limit 100
 
 Each side has a process of its own, so its peak memory is its own. The sides take turns.
@@ -36,7 +36,7 @@ import systems
 import t5_load
 from cli import Argv, Flags, UserError, command, notice, number, settings
 from codec import Codec
-from costs import RSS_GB, Setup, assumptions, cost, grammar_costs, whole_commands  # noqa: F401 (cost was released here)
+from costs import RSS_GB, Setup, assumptions, cost, grammar_costs, long_texts, whole_commands  # noqa: F401 (cost was released here)
 from decode import greedy
 from fast import linear
 from model import EOS, T5
@@ -350,6 +350,7 @@ WORKS: dict[str, Callable[[Setup], Table]] = {
     "decode": race_decoders,
     "sentences": race_sentences,
     "unalike": partial(race_sentences, make=_unalike_side),
+    "long": partial(long_texts, DISTILGPT2),
     "memory": partial(whole_commands, "memory"),
     "scale": partial(whole_commands, "scale"),
     "grammar": grammar_costs,
@@ -365,12 +366,7 @@ def main(argv: Argv = None) -> None:
     add("--run", type=Path, metavar="DIR", help="a verbatim T5 run, for decode; all sides use the full vocabulary")
     add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert and sentences, cogs)")
     add("--repeats", type=number(int, 1, 50), default=3, help="turns for each side (3)")
-    add(
-        "--limit",
-        type=number(int, 1),
-        default=5,
-        help="rows of each category; x2,000 for sentences, x100 for unalike (5)",
-    )
+    add("--limit", type=number(int, 1), default=5, help="rows a category; x2,000 for sentences, x100 for unalike (5)")
     add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for the peers")
     add("--without", choices=("padded", "generate"), nargs="+", default=[], help="leave out these slow peers")
     add("--sizes", choices=t5_load.T5_NAMES, nargs="+", default=list(t5_load.T5_NAMES), help="for memory")

@@ -73,6 +73,21 @@ def whole_commands(work: str, args: Setup) -> Table:
     return Table(f"Whole commands on {dataset.name}", ["", "seconds", "peak GB"], rows, run_folder.hardware())
 
 
+def long_texts(model: str, args: Setup) -> Table:
+    """Surprisal through a sliding window. The shortest text shows what starting the command costs."""
+    sentences = data.find(args.data, "cogs").rows("train", bare=True)
+    words = [word for row in sentences for word in row.sentence.replace(" .", ".").split()]
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "text.txt")
+        for count in 10, 1000, 5000, 10_000:
+            path.write_text(" ".join(words[:count]), encoding="utf-8")
+            rows.append(
+                [f"{count:,}", *cost("surprisal.py", "--run", model, "--sentences", path, "--device", args.device)]
+            )
+    return Table(f"One text under {model}", ["words", "seconds", "peak GB"], rows, run_folder.hardware())
+
+
 def grammar_costs(args: Setup) -> Table:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:

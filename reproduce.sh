@@ -169,17 +169,15 @@ geo() {
   geo_run standard verbatim 0
 }
 
-# link FOLDER: a language model's surprisal, against the verdicts of a parser that is stopped while it still errs
+# link FOLDER: a language model's surprisal, against the verdicts of two parsers that still err
 link() {
-  local run=small-frames-12
-  if [ ! -f runs/$run/scores-test*-unconstrained.json ]; then
-    train $run --target frames --max-steps 314
+  local run
+  train small-frames-12 --target frames --max-steps 314
+  evaluate small-frames-12 --split test --limit 300 --unconstrained
+  train cbr-tagger-none-seed0 --arch cbr --head tagger --attention none
+  for run in small-frames-12 cbr-tagger-none-seed0; do
     evaluate $run --limit 50 --unconstrained
-    evaluate $run --split test --limit 300 --unconstrained
-  fi
-  "$python" "$here/surprisal.py" --run "runs/$1" --verdicts runs/$run/predictions-gen-limit*-unconstrained.tsv
-  for verdicts in runs/small-verbatim-120/predictions-gen-limit*-fresh.tsv; do  # there once `table4` has run
-    [ ! -f "$verdicts" ] || "$python" "$here/surprisal.py" --run "runs/$1" --verdicts "$verdicts"
+    "$python" "$here/surprisal.py" --run "runs/$1" --verdicts runs/$run/predictions-gen-limit*-unconstrained.tsv
   done
 }
 
@@ -191,12 +189,11 @@ mlm() {
 }
 
 left_to_right() {
-  train_lm --arch gpt2
-  link mlm-distilgpt2-cogs-seed0
-  for seed in $seeds; do
-    train_lm --arch cbr --seed $seed
-    link mlm-cbr-cogs-seed$seed
+  for name in distilbert/distilgpt2 openai-community/gpt2 HuggingFaceTB/SmolLM2-135M; do  # the last needs transformers
+    train_lm --arch gpt2 --model $name
+    link mlm-${name#*/}-cogs-seed0
   done
+  for seed in $seeds; do train_lm --arch cbr --seed $seed; done
 }
 
 ablations() { for flag in "--attention none" "--attention uniform" "--alpha 0"; do train_lm --arch cbr $flag; done; }

@@ -116,8 +116,11 @@ class LeftToRight:
         for x, places in self.states(rows):
             states = [n for i in places for n in places[i][skips[i] :]]
             tokens = [token for i in places for token in rows[i][skips[i] :]]
-            needed, which = torch.tensor(states, dtype=torch.long, device=x.device).unique(return_inverse=True)
-            logits = self.model.logits(x if len(needed) == len(x) else x[needed])
+            which = torch.tensor(states, dtype=torch.long, device=x.device)
+            if len(set(states)) < 0.9 * len(x):  # else picking the states that are needed would cost more than it saves
+                needed, which = which.unique(return_inverse=True)
+                x = x[needed]
+            logits = self.model.logits(x)
             log_p = torch.log_softmax(logits, -1, out=logits)
             both = torch.stack([log_p[which, tokens], log_p[:, self.boundaries].logsumexp(-1)[which]], -1)
             flat = iter((both / -math.log(2)).clamp(min=0).tolist())
