@@ -66,7 +66,7 @@ class LSTM(nn.Module):
                 nn.init.uniform_(table.weight, -0.1, 0.1)
 
     def run(self, layers: nn.ModuleList, x: Tensor, hidden: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
-        ends = []
+        ends: list[Tensor] = []
         for layer, start in zip(layers, hidden.unbind(1), strict=True):
             x, end = layer(self.layer_dropout(x) if ends else self.dropout(x), start, last)
             ends.append(end)
