@@ -234,6 +234,7 @@ exposure() {
     for name in exposure exposure-familiar; do
       train $name-seed$seed $tiny --seed $seed --max-steps 1500 --expose data/exposure/$name.txt --expose-steps $steps
       evaluate $name-seed$seed --limit 100
+      [ $seed -gt 2 ] || evaluate $name-seed$seed --limit 100 --unconstrained
     done
   done
   # The test is on the new seeds alone: for subject PPs, the interval must lie above 0.
