@@ -220,7 +220,9 @@ def _surprisal_side(texts: list[str], side: str, args: Setup) -> Turn:
             adapter.model(ids[:, :-1]).logits.log_softmax(-1).gather(2, ids[:, 1:, None]).tolist()
 
     def turn(n: int) -> Done:
-        (ours if "ours" in side else peer)(texts[:64] if n < 0 else texts)
+        score = ours if "ours" in side else peer
+        warming_up = n < 0
+        score(texts[:64] if warming_up else texts)
         return Done(len(texts))
 
     return turn
@@ -244,14 +246,14 @@ def set_up(make: Callable[[str, Setup], Turn], side: str, args: Setup) -> None:
     _turn[0](-1)
 
 
-def take_turn(n: int, clock: Callable[[], float] = time.perf_counter) -> tuple[Done, float, float]:
+def take_turn(n: int) -> tuple[Done, float, float]:
     """What was done, the seconds, and the peak GB of the device's memory."""
-    started = clock()
+    started = time.perf_counter()
     done = _turn[0](n)
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-        return done, clock() - started, torch.cuda.max_memory_allocated() / 1e9
-    return done, clock() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_GB
+        return done, time.perf_counter() - started, torch.cuda.max_memory_allocated() / 1e9
+    return done, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_GB
 
 
 def matmul_rate(device: str, precision: str | None = None) -> float:
@@ -268,14 +270,13 @@ def matmul_rate(device: str, precision: str | None = None) -> float:
 
 def race(make: Callable[[str, Setup], Turn], sides: list[str], repeats: int, args: Setup) -> dict[str, list[Any]]:
     turns: dict[str, list[Any]] = {side: [] for side in sides}
-    clock = time.process_time if settings(Setup, args).cpu_time else time.perf_counter
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {side: stack.enter_context(ProcessPoolExecutor(1, spawn)) for side in sides}
         for side in sides:
             workers[side].submit(set_up, make, side, args).result()
         for n, side in itertools.product(range(repeats), sides):
-            turns[side].append(workers[side].submit(take_turn, n, clock).result())
+            turns[side].append(workers[side].submit(take_turn, n).result())
             notice(f"{side}: {turns[side][-1][1]:.1f} s")
     return turns
 
@@ -295,7 +296,6 @@ def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Setup) -> 
     header = ["", unit, "range", *(f"speed-up of {name}" for name in ours), "peak GB", "of matmul rate", "same outputs"]
     hardware = torch.cuda.get_device_name() if args.device == "cuda" else run_folder.hardware()
     note = f"{args.repeats} turns each, in {precision(args)}. {hardware}: {peak / 1e9:,.0f} GFLOP/s in matmul."
-    note += " Timed by CPU time." if settings(Setup, args).cpu_time else ""
     return Table(title, header[: len(rows[0])], rows, note)
 
 
@@ -370,7 +370,6 @@ def main(argv: Argv = None) -> None:
     add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for the peers")
     add("--without", choices=("padded", "generate"), nargs="+", default=[], help="leave out these slow peers")
     add("--sizes", choices=t5_load.T5_NAMES, nargs="+", default=list(t5_load.T5_NAMES), help="for memory")
-    add("--cpu-time", action="store_true", help="time a race by CPU time: for one thread of a busy machine")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="(cpu)")
     add("--precision", choices=PRECISIONS, default="auto", help="for all sides; auto takes bf16 if the hardware has it")
     args = flags.parse_args(argv)

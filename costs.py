@@ -14,6 +14,7 @@ import data
 import run_folder
 from cli import UserError
 from logical_form import exact_match
+from measures import as_normally_written
 from reader import tsv
 from systems import chart, rules
 from systems.induction import induce
@@ -42,7 +43,6 @@ class Setup:
     precision: str | None = None
     converted: str = ""  # the folder of the run as CTranslate2 wants it
     without: tuple[str, ...] = ()
-    cpu_time: bool = False
 
 
 def cost(script: str, *flags: object) -> list[str]:
@@ -76,15 +76,14 @@ def whole_commands(work: str, args: Setup) -> Table:
 def long_texts(model: str, args: Setup) -> Table:
     """Surprisal through a sliding window. The shortest text shows what starting the command costs."""
     sentences = data.find(args.data, "cogs").rows("train", bare=True)
-    words = [word for row in sentences for word in row.sentence.replace(" .", ".").split()]
+    words = [word for row in sentences for word in as_normally_written(row.sentence).split()]
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "text.txt")
         for count in 10, 1000, 5000, 10_000:
             path.write_text(" ".join(words[:count]), encoding="utf-8")
-            rows.append(
-                [f"{count:,}", *cost("surprisal.py", "--run", model, "--sentences", path, "--device", args.device)]
-            )
+            flags = "--run", model, "--sentences", path, "--device", args.device
+            rows.append([f"{count:,}", *cost("surprisal.py", *flags)])
     return Table(f"One text under {model}", ["words", "seconds", "peak GB"], rows, run_folder.hardware())
 
 

@@ -44,9 +44,9 @@ def metric_for(rows: Sequence[Row], asked: str) -> str:
     """Outputs that are not LFs have only one."""
     if asked not in METRICS:
         raise UserError(f"there is no metric {asked!r}; there are {', '.join(METRICS)}")
-    if asked == "f1" and not has_lfs(rows):
-        raise UserError("conjunct F1 needs logical forms with variables, and gold has other outputs")
     if not has_lfs(rows):
+        if asked == "f1":
+            raise UserError("conjunct F1 needs logical forms with variables, and gold has other outputs")
         return "string"
     if asked != "string" and are_single_terms([row.lf for row in rows]) and any("," in row.lf for row in rows):
         notice("warning: gold's numbers are taken for variables, whose names do not count; if not, use --metric string")

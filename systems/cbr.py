@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import t5_load
 from codec import Codec
-from fast import Dropout, Linear, linear, summed_cross_entropy
+from fast import Dropout, Linear, summed_cross_entropy
 from model import HIDDEN, PAD, Batch, at
 from systems import Spec, network
 from training import Recipe
@@ -89,7 +89,7 @@ class CBR(nn.Module):
         return state
 
     def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
-        return linear(x, self.embedding.weight if vocabulary is None else self.embedding.weight[vocabulary])
+        return network.tied_logits(x, self.embedding, None, vocabulary)
 
     def forward(self, batch: Batch) -> Tensor:
         return batch.loss(self.logits(at(self.step(batch.previous, self.begin(batch.source)), batch.scored)))
