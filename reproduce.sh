@@ -206,13 +206,20 @@ fair() {
   score small-tagger-fair
 }
 
+# baseline ARCH DATA FLAGS...: one of Wu et al.'s models, in small batches, so that it learns in few epochs
+baseline() {
+  train $1-$2 --arch $1 --data $2 --batch-size 32 --like-lengths --snapshots "${@:3}"
+  evaluate $1-$2 --limit 100
+  evaluate $1-$2 --split test
+}
+
 # wu_et_al DATA TRANSFORMER_STEPS LSTM_STEPS: their two models, with the rates of a short run
 wu_et_al() {
   parser transformer-$1 --arch transformer --data $1 --batch-size 32 --max-steps $2 --lr 1e-3
   parser lstm-$1 --arch lstm --data $1 --batch-size 32 --max-steps $3 --lr 2e-3 --like-lengths
 }
 
-baselines() { wu_et_al cogs 2755 1380; }
+baselines() { baseline transformer cogs --lr 1e-3 --max-steps 13590; }
 
 recogs_baselines() {
   wu_et_al recogs_v1 2775 2512
