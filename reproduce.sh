@@ -70,10 +70,10 @@ paper_rows() {
   evaluate "$1" --no-shared-piece --split test --limit 200
 }
 
-# curve FOLDER: the test sample of paper_rows at each earlier dev check, decoded in the same three ways
+# curve FOLDER WAYS...: 200 rows of test at each earlier dev check, with each of these flags
 curve() {
   local way snapshot
-  for way in "" --fresh-variables --no-shared-piece; do
+  for way in "${@:2}"; do
     for snapshot in runs/$1/snapshot-*; do
       [ -f "$snapshot" ] || continue
       evaluate "$1" $way --split test --limit 200 --step "$(basename "${snapshot##*-}" .safetensors)"
@@ -84,7 +84,7 @@ curve() {
 table4() {
   train small-verbatim-120 --trim-vocab --max-steps 911 --precision $bf16 --snapshots
   paper_rows small-verbatim-120
-  curve small-verbatim-120
+  curve small-verbatim-120 "" --fresh-variables --no-shared-piece
   train base-verbatim-100 --size base --trim-vocab --max-steps 185 --precision $bf16
   paper_rows base-verbatim-100
 }
@@ -208,25 +208,23 @@ fair() {
 
 # baseline ARCH DATA FLAGS...: one of Wu et al.'s models, in small batches, so that it learns in few epochs
 baseline() {
-  train $1-$2 --arch $1 --data $2 --batch-size 32 --like-lengths --snapshots "${@:3}"
+  train $1-$2 --arch $1 --data $2 --batch-size 32 --like-lengths "${@:3}"
   evaluate $1-$2 --limit 100
   evaluate $1-$2 --split test
 }
 
-# wu_et_al DATA TRANSFORMER_STEPS LSTM_STEPS: their two models, with the rates of a short run
-wu_et_al() {
-  parser transformer-$1 --arch transformer --data $1 --batch-size 32 --max-steps $2 --lr 1e-3
-  parser lstm-$1 --arch lstm --data $1 --batch-size 32 --max-steps $3 --lr 2e-3 --like-lengths
+baselines() {
+  baseline transformer cogs --lr 1e-3 --max-steps 13590
+  baseline lstm cogs --lr 2e-3 --max-steps 3775
 }
 
-baselines() { baseline transformer cogs --lr 1e-3 --max-steps 13590; }
-
 recogs_baselines() {
-  wu_et_al recogs_v1 2775 2512
-  for name in transformer lstm; do
-    evaluate $name-recogs_v1 --fresh-variables --limit 100
-    evaluate $name-recogs_v1 --fresh-variables --split test --limit 300
-  done
+  local run=transformer-recogs_v1 way
+  baseline transformer recogs_v1 --lr 5e-4 --max-steps 20000 --snapshots
+  evaluate $run --fresh-variables --limit 100
+  evaluate $run --fresh-variables --split test
+  for way in --number-ratio --fresh-variables; do evaluate $run $way --split test --limit 200; done
+  curve $run --number-ratio --fresh-variables
 }
 
 exposure() {
