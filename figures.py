@@ -174,9 +174,9 @@ def over_training(records: Sequence[Record]) -> _Drawn:
         line(axes, {examples: [value] for examples, value in scores.items()}, name, **style[name])
     for name, points in ratios.items():
         line(beside[0], points, name, **style[name])
-    for panel in beside:
-        panel.set(xlabel="examples seen", ylabel="for a new thing:\nP(a used number) / P(an unused one)")
-        panel.set_ylim(bottom=0)
+    if ratios:
+        ylabel = "for a new thing:\nP(a used number) / P(an unused one)"
+        beside[0].set(xlabel="examples seen", ylabel=ylabel, ylim=(0, None))
     if any(map(summary.is_the_papers, records)):
         for name, value, marker in zip(paper.SYSTEMS[2:], paper.ACCURACY["test"][2:], "x+", strict=True):
             axes.plot([paper.EXAMPLES], [value], f"k{marker}", markersize=9, label=f"{name}, as published")
