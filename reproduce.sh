@@ -10,7 +10,7 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="table4 grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch mlm left_to_right ablations"
+parts="table4 short_rows grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch mlm left_to_right ablations"
 parts+=" large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
 bf16=${BF16:-bf16} geo=${GEO:+$(cd "$GEO" && pwd)}
 export OMP_NUM_THREADS=1  # a run that had two threads says so
@@ -89,6 +89,28 @@ table4() {
   paper_rows base-verbatim-100
 }
 
+# Does greedy decoding work once T5 has learnt to give a new thing an unused number? Short rows get there sooner.
+# It does if the ratio falls, and greedy decoding passes the paper's 31 at each of the last three checks.
+short_rows() {
+  local run=small-verbatim-short way
+  [ -f data/short/train.tsv ] || PYTHONPATH=$here "$python" - <<'END'
+from pathlib import Path
+
+import cli, data, reader
+
+Path("data/short").mkdir(parents=True, exist_ok=True)
+for split in ("dev", "test", "train"):
+    rows = [row for row in data.find("recogs_v1", "").rows(split) if len(row.sentence.split()) <= 6]
+    cli.write_text(Path(f"data/short/{split}.tsv"), reader.tsv(rows))
+END
+  train $run --data data/short --trim-vocab --batch-size 16 --lr 5e-4 --dropout 0 --patience 0 --like-lengths \
+    --max-steps 5000 --snapshots
+  for way in --number-ratio --fresh-variables --no-shared-piece --sample "--sample --top-p 0.9"; do
+    evaluate $run $way --split test --limit 200
+  done
+  curve $run --number-ratio --fresh-variables
+}
+
 large() {
   for size in small base large; do
     train $size-tagger-250 --size $size --head tagger --max-steps 250 --precision $bf16
@@ -97,10 +119,8 @@ large() {
   done
 }
 
-unsampled() { parser small-canonical-unsampled --target canonical --max-steps 276; }
-
 pretraining() {
-  unsampled
+  parser small-canonical-unsampled --target canonical --max-steps 276
   parser small-canonical-random --target canonical --init random --batch-size 32 --max-steps 276
 }
 
@@ -248,10 +268,11 @@ exposure() {
 }
 
 sampled() {
+  local recipe="--target canonical --batch-size 16 --lr 5e-4 --max-steps 2200"
   split sampled --sample 30000
-  parser small-canonical-sampled --data data/sampled --target canonical --max-steps 276
-  unsampled
-  "$python" "$here/report.py" --compare runs/small-canonical-{unsampled,sampled} --evaluation $gen_sample
+  parser small-canonical-sampled-2200 $recipe --data data/sampled
+  parser small-canonical-unsampled-2200 $recipe
+  "$python" "$here/report.py" --compare runs/small-canonical-{unsampled,sampled}-2200 --evaluation $gen_sample
 }
 
 for part in "$@"; do
