@@ -80,7 +80,7 @@ class Parser(ABC):
     moved_data: str | None = None  # for a run whose record lacks what its training rows must tell
 
     NAMES_VARIABLES = False  # whether `variables` means anything to this system
-    SLOW = False  # whether it writes token by token
+    SLOW = False  # whether all of gen can take hours on a CPU
 
     def __post_init__(self) -> None:
         self.saved = run_folder.Run.at(self.folder, self.step)

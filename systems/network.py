@@ -118,7 +118,7 @@ def as_published(spec: Spec, options: Options) -> Spec:
 class Parser(decode.Translator, base.Parser):
     """The paper's way of decoding, for any network, and with the other ways to choose a token."""
 
-    NAMES_VARIABLES, SLOW = True, True
+    NAMES_VARIABLES = True
 
     @abstractmethod
     def load(self, weights: str) -> Model: ...

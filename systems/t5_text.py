@@ -48,5 +48,7 @@ class Trainer(network.Trainer):
 
 
 class Parser(network.Parser):
+    SLOW = True
+
     def load(self, weights: str) -> T5 | Tagger:
         return t5_load.load_t5(str(self.folder), weights)

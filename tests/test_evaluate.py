@@ -189,3 +189,11 @@ def test_a_long_evaluation_says_what_limit_would_save(small_t5, small_data, file
     assert "--limit 50 scores a sample of 550 in about 25% of the time" in capsys.readouterr().err
     main([*flags, "--limit", "200"])
     assert "can take hours" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("arch", "slow"), [("t5", True), ("transformer", False)])
+def test_only_t5_warns_of_hours(arch, slow, small_t5, small_data, file, tmp_path, capsys):
+    model = ["--model", small_t5] if arch == "t5" else ["--arch", arch]
+    train_seq2seq.main(args(*model, "--data", small_data, "--max-steps", 1, "--out", tmp_path / "run"))
+    main(args("--run", tmp_path / "run", "--gold", file(GEN * 2), "--max-length", 1, "--device", "cpu", "--sample"))
+    assert ("can take hours" in capsys.readouterr().err) == slow
