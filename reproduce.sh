@@ -108,7 +108,7 @@ END
   for way in --number-ratio --fresh-variables --no-shared-piece --sample "--sample --top-p 0.9"; do
     evaluate $run $way --split test --limit 200
   done
-  curve $run --number-ratio --fresh-variables
+  curve $run --number-ratio --fresh-variables --no-shared-piece
 }
 
 large() {
