@@ -10,8 +10,8 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="table4 short_rows grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch mlm left_to_right ablations"
-parts+=" large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
+parts="table4 short_rows ten_numbers grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch mlm"
+parts+=" left_to_right ablations large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
 bf16=${BF16:-bf16} geo=${GEO:+$(cd "$GEO" && pwd)}
 export OMP_NUM_THREADS=1  # a run that had two threads says so
 seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
@@ -89,26 +89,54 @@ table4() {
   paper_rows base-verbatim-100
 }
 
-# Does greedy decoding work once T5 has learnt to give a new thing an unused number? Short rows get there sooner.
-# It does if the ratio falls, and greedy decoding passes the paper's 31 at each of the last three checks.
-short_rows() {
-  local run=small-verbatim-short way
-  [ -f data/short/train.tsv ] || PYTHONPATH=$here "$python" - <<'END'
+# short_split NAME NUMBERS...: the rows of at most six words and marks. Given numbers, variables are renamed from those.
+short_split() {
+  [ -f "data/$1/train.tsv" ] || PYTHONPATH=$here "$python" - "$@" <<'END'
+import random
+import re
+import sys
 from pathlib import Path
 
 import cli, data, reader
 
-Path("data/short").mkdir(parents=True, exist_ok=True)
+folder, numbers, rng = Path("data", sys.argv[1]), sys.argv[2:], random.Random(0)
+
+
+def renamed(row):
+    old = sorted(set(re.findall(r"\d+", row.lf)))
+    new = dict(zip(old, rng.sample(numbers, len(old))))
+    return row._replace(lf=re.sub(r"\d+", lambda number: new[number[0]], row.lf))
+
+
+folder.mkdir(parents=True, exist_ok=True)
 for split in ("dev", "test", "train"):
     rows = [row for row in data.find("recogs_v1", "").rows(split) if len(row.sentence.split()) <= 6]
-    cli.write_text(Path(f"data/short/{split}.tsv"), reader.tsv(rows))
+    cli.write_text(folder / f"{split}.tsv", reader.tsv([renamed(row) for row in rows] if numbers else rows))
 END
-  train $run --data data/short --trim-vocab --batch-size 16 --lr 5e-4 --dropout 0 --patience 0 --like-lengths \
-    --max-steps 5000 --snapshots
+}
+
+# short_run NAME STEPS: T5-small on that split, decoded in each way
+short_run() {
+  local run=small-verbatim-$1 way
+  train $run --data data/$1 --trim-vocab --batch-size 16 --lr 5e-4 --dropout 0 --patience 0 --like-lengths \
+    --max-steps $2 --snapshots
   for way in --number-ratio --fresh-variables --no-shared-piece --sample "--sample --top-p 0.9"; do
     evaluate $run $way --split test --limit 200
   done
   curve $run --number-ratio --fresh-variables --no-shared-piece
+}
+
+# Does greedy decoding work once T5 has learnt to give a new thing an unused number? Short rows get there sooner.
+# It does if the ratio falls, and greedy decoding passes the paper's 31 at each of the last three checks.
+short_rows() {
+  short_split short
+  short_run short 5000
+}
+
+# The same test, with ten numbers in place of 60, so that the rule saves more loss. Four still share their first token.
+ten_numbers() {
+  short_split ten-numbers 0 1 2 3 4 5 6 57 58 59
+  short_run ten-numbers 2000
 }
 
 large() {

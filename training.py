@@ -79,7 +79,7 @@ def train(
 
             if dev_loss is not None:
                 keep_best(model, dev_loss, best, state, recipe.patience)
-                if save_weights and options.snapshots and RANK == 0 and not state.stopped_by:
+                if save_weights and options.snapshots and RANK == 0:
                     save_weights(folder / f"snapshot-{state.steps}.safetensors", model)
                 after_check(state)
             if state.stopped_by:
