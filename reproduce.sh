@@ -10,8 +10,8 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="table4 short_rows ten_numbers grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch mlm"
-parts+=" left_to_right ablations large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
+parts="table4 first_tenth short_rows ten_numbers grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch"
+parts+=" mlm left_to_right ablations large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
 bf16=${BF16:-bf16} geo=${GEO:+$(cd "$GEO" && pwd)}
 export OMP_NUM_THREADS=1  # a run that had two threads says so
 seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
@@ -56,18 +56,18 @@ headline() {
   score "$1" --gold runs/challenge.tsv
 }
 
-# paper_rows FOLDER: Table 4's seven rows on 200 sentences each, and the other categories on 50, decoded both ways
+# paper_rows FOLDER FLAGS...: Table 4's seven rows on 200 sentences each, and the other categories on 50, decoded both ways
 paper_rows() {
   local way name papers=()
   for name in obj_pp_to_subj_pp cp_recursion pp_recursion subj_to_obj_proper prim_to_obj_proper prim_to_subj_proper; do
     papers+=(--category $name)
   done
   for way in "" --fresh-variables; do
-    evaluate "$1" $way --split test --limit 200
-    evaluate "$1" $way --limit 50
-    evaluate "$1" $way --limit 200 "${papers[@]}"
+    evaluate "$@" $way --split test --limit 200
+    evaluate "$@" $way --limit 50
+    evaluate "$@" $way --limit 200 "${papers[@]}"
   done
-  evaluate "$1" --no-shared-piece --split test --limit 200
+  evaluate "$@" --no-shared-piece --split test --limit 200
 }
 
 # curve FOLDER WAYS...: 200 rows of test at each earlier dev check, with each of these flags
@@ -87,6 +87,27 @@ table4() {
   curve small-verbatim-120 "" --fresh-variables --no-shared-piece
   train base-verbatim-100 --size base --trim-vocab --max-steps 185 --precision $bf16
   paper_rows base-verbatim-100
+}
+
+# The paper's own schedule, with a process on each of two cores, stopped after its first dev check. --resume would go on.
+first_tenth() {
+  local run=small-verbatim-first-tenth every=212 last=848 step way
+  [ -z "${QUICK:-}" ] || every=1 last=2
+  if [ ! -f runs/$run/snapshot-$last.safetensors ]; then
+    "$python" -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2 "$here/train_seq2seq.py" \
+      --data recogs_v1 --precision fp32 --trim-vocab --save-every $every --out runs/$run --resume &
+    for step in $(seq $every $every $last); do  # keep each checkpoint's weights, before the next replaces them
+      until [ -f runs/$run/snapshot-$step.safetensors ]; do
+        kill -0 $!  # this fails if training has ended
+        ln runs/$run/{unfinished,snapshot}-$step.safetensors 2>/dev/null || sleep 1
+      done
+    done
+    kill $!
+    wait $! || true
+  fi
+  curve $run --number-ratio --fresh-variables --no-shared-piece
+  for way in --sample "--sample --top-p 0.9"; do evaluate $run $way --split test --limit 200 --step $last; done
+  paper_rows $run --step $last
 }
 
 # short_split NAME NUMBERS...: the rows of at most six words and marks. Given numbers, variables are renamed from those.
