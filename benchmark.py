@@ -3,7 +3,7 @@
     python benchmark.py train bert          needs requirements-dev.txt
     python benchmark.py decode --run DIR    a verbatim run
     python benchmark.py sentences unalike   DistilGPT-2's surprisal, on sentences that open alike and that do not
-    python benchmark.py cores memory scale grammar long
+    python benchmark.py memory scale grammar long
     python benchmark.py assumptions --limit 100
 
 Each side has a process of its own, so its peak memory is its own. The sides take turns.
@@ -36,8 +36,7 @@ import systems
 import t5_load
 from cli import Argv, Flags, UserError, command, notice, number, settings
 from codec import Codec
-from costs import RSS_GB, Setup, assumptions, grammar_costs, long_texts, threads_or_processes, whole_commands
-from costs import cost as cost  # it was released here
+from costs import RSS_GB, Setup, assumptions, cost, grammar_costs, long_texts, whole_commands  # noqa: F401 (cost was released here)
 from decode import greedy
 from fast import linear
 from model import EOS, T5
@@ -347,7 +346,6 @@ def race_sentences(args: Setup, make: Callable[[str, Setup], Turn] = sentences_s
 
 WORKS: dict[str, Callable[[Setup], Table]] = {
     "train": race_training,
-    "cores": threads_or_processes,
     "bert": race_bert,
     "decode": race_decoders,
     "sentences": race_sentences,

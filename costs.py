@@ -5,12 +5,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from statistics import harmonic_mean
 
 import data
 import run_folder
@@ -73,27 +71,6 @@ def whole_commands(work: str, args: Setup) -> Table:
             gen = f"{scratch}/gen.tsv"
             rows.append([f"{times}x: score gen", *cost("evaluate.py", "--predictions", gen, "--gold", gen, "--json")])
     return Table(f"Whole commands on {dataset.name}", ["", "seconds", "peak GB"], rows, run_folder.hardware())
-
-
-def threads_or_processes(args: Setup, flags: Sequence[str] = ("--trim-vocab", "--max-steps", "5")) -> Table:
-    """Two ways to give the same steps all of a CPU's cores. The pace is the run's own, without its start-up."""
-    cores = os.cpu_count() or 1
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={cores}"]
-    ways = {"a thread a core": ([], cores), "a process a core": (torchrun, 1)}  # how it starts, and its threads
-    rates: dict[str, list[float]] = {way: [] for way in ways}
-    train = [os.fspath(Path(__file__).parent / "train_seq2seq.py"), "--device", "cpu", *flags]
-    train += ["--data", args.data or "recogs_v1", "--precision", args.precision or "auto"]
-    for seed, (way, (launcher, threads)) in product(range(args.repeats), ways.items()):
-        with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, *launcher, *train, "--seed", str(seed), "--out", folder]
-            environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
-            done = subprocess.run(command, env=environment, capture_output=True, text=True)
-            if done.returncode:
-                raise UserError(f"training with {way} failed: {''.join(done.stderr.splitlines()[-1:])}")
-            record = run_folder.read(Path(folder))
-        rates[way].append(record["examples_seen"] / record["seconds"])
-    rows = [[way, f"{harmonic_mean(each):.2f}", f"{min(each):.2f} - {max(each):.2f}"] for way, each in rates.items()]
-    return Table(f"Training T5-small on {cores} cores", ["", "examples/s", "range"], rows, run_folder.hardware())
 
 
 def long_texts(model: str, args: Setup) -> Table:

@@ -89,13 +89,14 @@ table4() {
   paper_rows base-verbatim-100
 }
 
-# The paper's own schedule, with a process on each of two cores, stopped after its first dev check. --resume would go on.
+# The paper's own schedule, stopped after its first dev check. --resume would go on.
 first_tenth() {
   local run=small-verbatim-first-tenth every=212 last=848 step way
   [ -z "${QUICK:-}" ] || every=1 last=2
   if [ ! -f runs/$run/snapshot-$last.safetensors ]; then
-    "$python" -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2 "$here/train_seq2seq.py" \
-      --data recogs_v1 --precision fp32 --trim-vocab --save-every $every --out runs/$run --resume &
+    OMP_NUM_THREADS=2 "$python" "$here/train_seq2seq.py" --data recogs_v1 --precision fp32 --trim-vocab \
+      --save-every $every --out runs/$run --resume &  # not by `train`, so that $! is Python itself
+    trap 'kill $! 2>/dev/null || true' EXIT
     for step in $(seq $every $every $last); do  # keep each checkpoint's weights, before the next replaces them
       until [ -f runs/$run/snapshot-$step.safetensors ]; do
         kill -0 $!  # this fails if training has ended

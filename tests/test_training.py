@@ -15,7 +15,6 @@ from conftest import ROOT, args, script
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-import costs
 import devices
 import evaluate
 import run_folder
@@ -249,15 +248,6 @@ def test_two_processes_do_as_one(flags, tmp_path, capsys):
     assert [row["loss"] for row in log(two)] == pytest.approx([row["loss"] for row in log(one)], rel=1e-5)
     torch.testing.assert_close(*(load_file(run / "model.safetensors") for run in (one, two)), atol=1e-4, rtol=0)
     assert run_folder.read(two)["processes"] == 2
-
-
-def test_the_benchmark_of_cores_trains_both_ways(flags, monkeypatch):
-    records, read = [], run_folder.read
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    monkeypatch.setattr(run_folder, "read", lambda folder: records.append(read(folder)) or records[-1])
-    setup = costs.Setup(data=flags[flags.index("--data") + 1], repeats=1, precision="fp32")
-    costs.threads_or_processes(setup, [*flags, "--max-steps", "2"])
-    assert [(r["processes"], r["threads"], r["examples_seen"]) for r in records] == [(1, 2, 14), (2, 1, 14)]
 
 
 def test_two_processes_agree_to_stop_early(flags, tmp_path):
