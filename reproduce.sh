@@ -10,7 +10,7 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="table4 first_tenth short_rows ten_numbers grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch"
+parts="table4 short_rows ten_numbers grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch"
 parts+=" mlm left_to_right ablations large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
 bf16=${BF16:-bf16} geo=${GEO:+$(cd "$GEO" && pwd)}
 export OMP_NUM_THREADS=1  # a run that had two threads says so
@@ -70,7 +70,7 @@ paper_rows() {
   evaluate "$@" --no-shared-piece --split test --limit 200
 }
 
-# curve FOLDER WAYS...: 200 rows of test at each earlier dev check, with each of these flags
+# curve FOLDER WAYS...: 200 rows of test at each snapshot, with each of these flags
 curve() {
   local way snapshot
   for way in "${@:2}"; do
@@ -82,9 +82,7 @@ curve() {
 }
 
 table4() {
-  train small-verbatim-120 --trim-vocab --max-steps 911 --precision $bf16 --snapshots
-  paper_rows small-verbatim-120
-  curve small-verbatim-120 "" --fresh-variables --no-shared-piece
+  first_tenth
   train base-verbatim-100 --size base --trim-vocab --max-steps 185 --precision $bf16
   paper_rows base-verbatim-100
 }
@@ -326,7 +324,7 @@ sampled() {
 }
 
 for part in "$@"; do
-  [[ " $parts verbatim base " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts" >&2; exit 1; }
+  [[ " $parts first_tenth verbatim base " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts" >&2; exit 1; }
 done
 for part in ${*:-$parts}; do $part; done
 "$python" "$here/report.py" runs
