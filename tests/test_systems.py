@@ -101,7 +101,7 @@ def test_any_strings_train_and_are_scored_by_string_match(actions, tmp_path, cap
     evaluate.main(args("--run", run, "--sentence", "spin twice"))
     assert capsys.readouterr().out == "SPIN SPIN\n"
     assert "its splits are train, dev, test" in fails(evaluate.main, "--run", run, "--split", "gen")
-    assert "kept these: [20, 40, 60, 80, 100]" in fails(evaluate.main, "--run", run, "--step", 7)
+    assert "kept these: [20, 40, 60, 80, 100, 120]" in fails(evaluate.main, "--run", run, "--step", 7)
     evaluate.main(args("--run", run, "--split", "test", "--step", 20))
     report.main(args(run, "--out", tmp_path / "report"))
     assert (
