@@ -103,6 +103,7 @@ first_tenth() {
     done
     kill $!
     wait $! || true
+    trap - EXIT  # its process number may be reused
   fi
   curve $run --number-ratio --fresh-variables --no-shared-piece
   for way in --sample "--sample --top-p 0.9"; do evaluate $run $way --split test --limit 200 --step $last; done
