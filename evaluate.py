@@ -1,208 +1,109 @@
-"""Score a trained run, or anyone's file of predictions, and say why each miss is a miss.
+"""Score a trained run, or anyone's file of predictions, and say why each miss is a miss. This gives Table 4.
 
-python evaluate.py --split gen                        the newest parser under runs/
-python evaluate.py --run DIR --split test --limit 300
-python evaluate.py --predictions FILE                 needs no model
-python evaluate.py --sentence "The cat on a mat slept."
+    python evaluate.py --split gen                        the newest parser under runs/
+    python evaluate.py --run DIR --split test --limit 300
+    python evaluate.py --predictions FILE                 needs no model
+    python evaluate.py --sentence "The cat on a mat slept."
+
+A prediction is right if it is gold but for the order of its conjuncts and the names of its variables.
 """
 
 import argparse
 import json
+import re
 import sys
-import time
-from dataclasses import dataclass, replace
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import cli
 import data
-import run_folder
-import scoring
-import systems
-from cli import RANK, WORLD, Argv, Flags, UserError, command, flag, notice, number, printable, settings
-from data import Row, typed  # noqa: F401 (typed was released here)
-from reader import Format
-from run_folder import Output, Record, Run
-from scoring import OLD_GEN, SAMPLED, Result, Verdict, describe_file, describe_split, known_faults  # noqa: F401
-from training_run import PRECISIONS
-
-Parser = Any  # of any kind: see systems/base.py
-_COUNT: Record = {"type": number(int, 1), "metavar": "N"}
-_FILE: Record = {"type": Path, "metavar": "FILE"}
-
-
-@dataclass(frozen=True)
-class Request(Format):
-    """The command line: each flag(help, default) is an option. On a first reading, skip to main."""
-
-    split: str | None = flag("gen, or test if there is no gen", group="gold", choices=("dev", "test", "gen"))
-    gold: Path | None = flag("sentence, LF and category, in place of a split", group="gold", **_FILE)
-    sentence: str | None = flag("print this text's LF; with -, that of each line of stdin", group="gold")
-    readings: bool = flag("with --sentence and a grammar: every reading, and its probability", False)
-    run: Path | None = flag("a run folder, or the parent of --seeds (the newest parser)", group="system", type=Path)
-    predictions: Path | None = flag("a file of outputs, in place of a run", group="system", **_FILE)
-    data: str | None = flag("the data set (the run's own; for --predictions, recogs_v1)", metavar="NAME_OR_DIR")
-    category: list[str] | None = flag("score only this category; may be repeated", action="append", metavar="NAME")
-    limit: int | None = flag("a fixed sample of N rows of each category", **_COUNT)
-    skip: int | None = flag("leave out the rows that --limit N takes", **_COUNT)
-    metric: str = flag("f1 gives partial credit (semantic)", "semantic", choices=scoring.METRICS)
-    ignore_case: bool = flag("let letter case not count", False)
-    errors: int = flag("show N misses, with variables aligned", 0, type=number(int, 0), metavar="N")
-    verdicts: Path | None = flag("write each row's verdict here (a run's go in its folder)", **_FILE)
-    json: bool = flag("print only a line of JSON, for each run", False)
-    columns: str | None = None  # --columns, which Format.add_flags adds
-    unconstrained: bool = flag("for frames: take the model's first choice everywhere", False)
-    variables: str = "greedy"  # the decoding rule: greedy, sample, fresh or unshared (see parse_flags)
-    max_length: int | None = flag("tokens to decode (from the input's length)", type=number(int, 1, 20_000))
-    step: int | None = flag("use the weights that --snapshots kept at this step", **_COUNT)
-    device: str | None = flag("cpu, cuda, cuda:N or mps (CUDA if there is one)")
-    precision: str = flag("auto takes the run's own, if the hardware has it", "auto", choices=PRECISIONS)
-    extract: bool = flag("for --predictions: take the answer out of each chat reply", False)
-    top_p: float = flag("with --sample: among the likeliest tokens that hold P (1)", 1.0, type=number(float, 1e-6, 1))
-    seed: int = flag("with --sample: the seed of its draws (0)", 0, type=number(int, 0))
-    number_ratio: bool = flag("for verbatim LFs: also measure on dev how likely a number is to be used again", False)
+from data import Conjunct, Row, is_variable, parse, squeeze
+from nanocogs import published, results, runs
+from nanocogs.cli import Argv, Flags, UserError, command, notice, number, printable, refuse_flags
+from nanocogs.files import Format, Record
+from nanocogs.results import Verdict
+from nanocogs.tables import Table, mean_interval, percent, wilson
 
 
 @command
 def main(argv: Argv = None) -> None:
-    args = settings(Request, parse_flags(argv))
+    args = parse_flags(argv)
     if args.predictions:
-        return _report(*score_file(args), args)
-    folder = args.run or run_folder.newest_parser()
-    if seeds := run_folder.seeds_in(folder):
-        return _score_each(seeds, args, argv)
-    args = replace(args, run=folder, step=run_folder.step_to_score(folder, args.step))
-    run = Run.at(folder, args.step)
+        from nanocogs.datasets import predictions
 
-    # Below is the paper's case: its T5, decoded greedily over a split. Any other model or request goes to systems/.
-    needs_extras = args.variables != "greedy" or args.sentence is not None or args.number_ratio
-    if needs_extras or not systems.Spec.of(run.record).is_the_papers:
-        return _use_a_system(run, args)
+        verdicts, about = predictions.score(args)
+        return show({"": summarize(verdicts, about, args)}, verdicts, args)
+    from nanocogs import parsing  # only here, so that scoring a file of predictions needs no torch
 
-    import decode  # only here, so that scoring a file of predictions needs no torch
-    import devices
-    import t5_load
-    from codec import Codec
+    folders = runs.parsers_in(args.run)
+    if args.sentence is not None and not args.run:
+        folders = folders[-1:]
+    if len(folders) > 1 and (args.verdicts or args.sentence == "-"):
+        raise UserError(f"--verdicts and --sentence - are for one run: name one, as in --run {folders[-1]}")
+    for folder in folders:
+        run = runs.open_parser(folder, args.step)
+        parser = parsing.open_parser(run, args.device, args.precision, command=True)
+        if args.sentence is not None:
+            parse_typed(parser, args)
+            continue
 
-    # Load the gold rows.
-    rows, metadata = _gold(run.record, args)
+        # The gold rows. The metric follows from all of them, before any are left out.
+        rows, about = gold_rows(run.record, args)
+        about["metric"] = choose_metric(rows, args.metric)
+        rows = select(rows, args)
+        about |= results.check_overlap(run, rows, about, args.allow_overlap)
+        if run.record["flags"]["nonce"]:
+            from nanocogs.datasets import nonce
 
-    # Load T5.
-    device = devices.start(args.device)
-    model = t5_load.load_t5(str(run.folder), run.weights).to(device)
-    codec = Codec(t5_load.load_tokenizer(str(run.folder)))
-    t5 = decode.Translator(model, codec, run.record, args.precision, args.max_length)
+            rows = nonce.renamed(rows)
+            about["gold"] += " with made-up words"
 
-    # Decode greedily. The outputs are stored as they come, so a stopped evaluation goes on where it was.
-    _suggest_limit(rows, device, args)
-    started = time.monotonic()
-    sentences = [row.sentence for row in rows]
-    fingerprint = run_folder.fingerprint(t5.settings(), run.files())  # a hash: the key to stored outputs
-    outputs, decoded = run_folder.decode_once(run.folder, fingerprint, sentences, t5.batches, t5.parse)
-    metadata |= _how_decoded(t5, outputs, decoded, started) | {"advice": decode.ADVICE}
-
-    # Judge each output against gold, by semantic exact match, and print the table.
-    verdicts = _judge(rows, outputs, metadata["metric"], args)
-    _report(verdicts, metadata, args, run)
-
-
-def _gold(record: Record, args: Request) -> tuple[list[Row], Result]:
-    """The gold rows, and metadata for the result: their source, check sum and metric."""
-    if args.gold:
-        rows = data.read_rows(args.gold, Format.of(args))
-        metadata = describe_file(args.gold)
-    else:
-        dataset = _dataset(record, args)
-        split = args.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
-        rows = dataset.rows(split)
-        metadata = describe_split(dataset, split, trained_on=not args.data)
-        if not args.data and metadata["checksum"] != record["data"]["checksums"].get(split):
-            notice(f"{metadata['gold']} has changed since this run was trained")
-    rows = select(rows, args)
-    metadata["metric"] = scoring.metric_for(rows, args.metric)
-    if record["flags"]["nonce"]:
-        rows = data.with_nonce(rows)
-        metadata["gold"] += " with made-up words"
-    if not record["finished"]:
-        metadata["unfinished"] = {"steps": args.step, "of": record["planned_steps"]}
-        notice(f"this run is unfinished: scoring its step {args.step:,}, of at most {record['planned_steps']:,}")
-    return rows, metadata
+        # Decode and judge: greedily, as the paper does; and on ReCOGS once more, with fresh variables.
+        by_rule = {}
+        verdicts_by_rule = {}
+        for decoding in parsing.decodings(run.record, args):
+            outputs, how = parsing.decode_once(parser, [row.sentence for row in rows], decoding)
+            verdicts = [
+                judge(row, output.lf, about["metric"], args.ignore_case, output.hit_limit)
+                for row, output in zip(rows, outputs, strict=True)
+            ]
+            verdicts, remarks = parser.review(verdicts, decoding)
+            if args.number_ratio:
+                remarks["used_number_ratio"] = parser.used_number_ratio(dataset_of(run.record, args))
+            result = summarize(verdicts, about | how | remarks | results.describe_run(run), args)
+            results.store(run, verdicts, result, args)
+            by_rule[decoding.rule] = result | {"run": result["run"] | {"folder": str(folder)}}
+            verdicts_by_rule[decoding.rule] = verdicts
+        show(by_rule, next(iter(verdicts_by_rule.values())), args)
 
 
-def _dataset(record: Record, args: Request) -> data.Dataset:
+def dataset_of(record: Record, args: argparse.Namespace) -> data.Dataset:
+    """That of --data; or the run's own, read as it was for training but for any flag that is given."""
     given = Format.of(args)
-    return data.find(args.data, "", given) if args.data else data.of_run(record["data"], given)
+    if args.data:
+        return data.find(args.data, given=given)
+    flags = record["data"].get("format", {}) | {name: value for name, value in vars(given).items() if value}
+    return data.find(record["data"]["name"], given=Format(**flags))
 
 
-def _judge(rows: list[Row], outputs: list[Output], metric: str, args: Request) -> list[Verdict]:
-    pairs = zip(rows, outputs, strict=True)
-    return [scoring.judge(row, output.lf, metric, args.ignore_case, output.hit_limit) for row, output in pairs]
+def gold_rows(record: Record, args: argparse.Namespace) -> tuple[list[Row], Record]:
+    """The rows, and what the result says of them."""
+    if args.gold:
+        from nanocogs.datasets import folders
+
+        return folders.read_rows(args.gold, Format.of(args)), folders.describe_file(args.gold)
+    dataset = dataset_of(record, args)
+    split = args.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
+    rows = dataset.rows(split)
+    about = dataset.describe(split, trained_on=not args.data)
+    if not args.data and about["checksum"] != record["data"]["checksums"].get(split):
+        about["caveat"] += f" Its {split} file has changed since this run was trained."
+    return rows, about
 
 
-def _how_decoded(parser: Parser, outputs: list[Output], decoded: int, started: float) -> Result:
-    return {
-        "decoded": decoded,  # anew, and in so many seconds
-        "seconds": round(time.monotonic() - started, 1),
-        "hit_limit": sum(output.hit_limit for output in outputs),
-        "constrained": False,
-        "precision": parser.precision,
-        "device": str(parser.device).split(":")[0],
-    }
-
-
-def _suggest_limit(rows: list[Row], device: Any, args: Request) -> None:
-    if str(device) == "cpu" and len(rows) > 2000 and not args.limit:
-        limit = 50 if len({row.kind for row in rows}) > 1 else 300
-        few = len(data.sample(rows, limit))
-        saving = f"--limit {limit} scores a sample of {few:,} in about {few / len(rows):.0%} of the time"
-        notice(f"decoding {len(rows):,} sentences can take hours on a CPU; {saving}")
-
-
-def _report(verdicts: list[Verdict], metadata: Result, args: Request, run: Run | None = None) -> None:
-    """Add up the verdicts, store them in the run's folder, and print them."""
-    if RANK != 0:
-        return
-    result = scoring.summarize(verdicts, metadata["metric"], args.ignore_case) | metadata
-    result |= {key: getattr(args, key) for key in ("ignore_case", "limit", "skip", "category")}
-    result["caveat"] = metadata["caveat"].strip()
-    if run:
-        result |= {key: getattr(args, key) for key in ("max_length", "variables", "step")}
-        result |= {"hardware": run_folder.hardware(), "processes": WORLD}
-        name = label(replace(args, split=result.get("split")))
-        store(run, verdicts, result, name if run.record["finished"] else f"{name}-unfinished")
-    if args.verdicts:
-        cli.write_text(args.verdicts, scoring.verdicts_tsv(verdicts))
-    show(verdicts, result, args)
-
-
-def parse_flags(argv: Argv) -> argparse.Namespace:
-    flags = Flags(__doc__)
-    cli.declare(flags, Request)
-    rule = flags.add_mutually_exclusive_group()
-    for name, way, effect in (
-        ("--sample", "sample", "for verbatim outputs: draw each token, in place of taking the likeliest"),
-        ("--fresh-variables", "fresh", "for verbatim LFs: let all unused numbers compete as one choice"),
-        ("--no-shared-piece", "unshared", "its control: greedy, but no number that shares its first token"),
-    ):
-        rule.add_argument(name, action="store_const", const=way, dest="variables", default="greedy", help=effect)
-    Format.add_flags(flags)
-    args = flags.parse_args(argv)
-    if args.predictions and args.sentence is not None:
-        raise UserError("--sentence needs a run, not --predictions")
-    if args.extract and not args.predictions:
-        raise UserError("--extract needs --predictions")
-    if args.readings and args.sentence is None:
-        raise UserError("--readings needs --sentence")
-    if args.variables != "sample" and (args.top_p < 1 or args.seed):
-        raise UserError("--top-p and --seed need --sample")
-    if args.verdicts and args.verdicts.exists() and not cli.is_stream(args.verdicts):
-        content = args.verdicts.read_bytes()
-        if content.strip() and not content.startswith(scoring.verdicts_tsv([]).encode()):
-            raise UserError(f"--verdicts would overwrite {args.verdicts}, which is not a file of verdicts")
-    return args
-
-
-def select(rows: list[Row], args: Request) -> list[Row]:
+def select(rows: list[Row], args: argparse.Namespace) -> list[Row]:
     """Apply --category, --skip and --limit."""
     known = sorted({row.kind for row in rows})
     if unknown := [name for name in args.category or [] if name not in known]:
@@ -214,129 +115,365 @@ def select(rows: list[Row], args: Request) -> list[Row]:
     return data.sample(kept, args.limit)
 
 
-def label(args: Request) -> str:
-    """A name for the files of this evaluation, which differs for any that scores otherwise."""
-    args = settings(Request, args)
-    parts = [f"file_{args.gold.name}" if args.gold else args.split or "gen"]
-    if args.data:
-        parts.append(Path(args.data).resolve().name)
-    parts += [f"{key}{getattr(args, key)}" for key in ("limit", "skip", "max_length", "step") if getattr(args, key)]
-    parts += [key for key in ("ignore_case", "unconstrained", "number_ratio") if getattr(args, key)]
-    parts += [way for way in (args.variables, args.precision, args.metric) if way not in ("greedy", "auto", "semantic")]
-    if args.variables == "sample":
-        parts.append(f"top_p{args.top_p:g}-seed{args.seed}")
-    if args.category:
-        parts.append("only" + data.blob_id(" ".join(sorted(args.category)).encode())[:6])
-    return "-".join(parts)
+def parse_typed(parser: Any, args: argparse.Namespace) -> None:
+    """--sentence. From stdin, each line in gives one line out, even if it is empty or has no parse."""
+    from nanocogs import parsing
 
-
-def store(parser: Parser | Run, verdicts: list[Verdict], result: Result, name: str) -> None:
-    """In the run folder. Other gold of the same name does not replace what is there."""
-    taken = parser.folder / f"scores-{name}.json"
-    if taken.exists() and cli.read_json(taken).get("checksum") != result["checksum"]:
-        name += f"-{result['checksum'][:6]}"
-    cli.write_json(parser.folder / f"scores-{name}.json", result)
-    path = parser.folder / f"predictions-{name}.tsv"
-    cli.write_text(path, scoring.verdicts_tsv(verdicts))
-    notice(f"wrote {path}")
-
-
-def show(verdicts: list[Verdict], result: Result, args: Request) -> None:
-    errors = [scoring.explain(verdict, args.ignore_case) for verdict in scoring.sample_errors(verdicts, args.errors)]
-    if args.json:
-        return print(json.dumps(result | {"headline": scoring.headline(result), "errors": errors}))
-    if headline := scoring.headline(result):
-        print(headline, end="\n\n")
-    print("\n".join(table.text() for table in scoring.tables(result)), end="")
-    for error in errors:
-        print("", *(f"{name:>10}  {printable(text)}" for name, text in error.items() if text), sep="\n")
-
-
-# ---------------------------------------------------------------- beyond the paper
-
-
-def score_file(args: Request) -> tuple[list[Verdict], Result]:
-    """Someone's predictions."""
-    import predictions
-
-    pairs, metadata = predictions.with_gold(args)
-    rows = select([row for row, _ in pairs], args)
-    metadata["metric"] = scoring.metric_for(rows, args.metric)
-    chosen = set(map(id, rows))  # two rows may be equal
-    kept = [(row, lf) for row, lf in pairs if id(row) in chosen]
-    return [scoring.judge(row, lf, metadata["metric"], args.ignore_case) for row, lf in kept], metadata
-
-
-def _score_each(folders: list[Path], args: Request, argv: Argv) -> None:
-    if len(folders) > 1 and (args.verdicts or args.sentence == "-"):
-        option = "--verdicts" if args.verdicts else "--sentence -"
-        raise UserError(f"{option} is for one run, and {args.run} has several: name one, as in --run {folders[0]}")
-    for folder in folders:
-        main([*(sys.argv[1:] if argv is None else argv), f"--run={folder}"])
-
-
-def _use_a_system(run: Run, args: Request) -> None:
-    parser = open_parser(args)
-    if args.sentence is None:
-        _report(*score_run(parser, args), args, run)
-    else:
-        parse_sentences(parser, args)
-
-
-def open_parser(args: Request) -> Parser:
-    args = settings(Request, args)
-    how = {key: getattr(args, key) for key in ("device", "max_length", "precision", "variables", "step", "top_p")}
-    how |= {"seed": args.seed, "constrain": not args.unconstrained, "moved_data": args.data}
-    parser = systems.open_parser(args.run or run_folder.newest_parser(), **how)
-    parser.tune_process()
-    return parser
-
-
-def score_run(parser: Parser, args: Request) -> tuple[list[Verdict], Result]:
-    args = settings(Request, args)
-    rows, metadata = _gold(parser.record, args)
-    if args.number_ratio:
-        if not parser.NAMES_VARIABLES:
-            raise UserError("--number-ratio needs a model of verbatim LFs")
-        dev = data.sample(_dataset(parser.record, args).rows("dev"), 100)
-        ratio = parser.used_number_ratio(dev)
-        notice(f"for a new thing, a used number is {ratio:.3g} times as likely as an unused one")
-        metadata["used_number_ratio"] = ratio
-    if parser.SLOW:
-        _suggest_limit(rows, parser.device, args)
-    started = time.monotonic()
-    outputs, decoded = parser.parse_all([row.sentence for row in rows])
-    metadata |= _how_decoded(parser, outputs, decoded, started) | {"constrained": parser.constrain}
-    verdicts, remarks = parser.review(_judge(rows, outputs, metadata["metric"], args))
-    return verdicts, metadata | remarks | {"caveat": f"{metadata['caveat']} {remarks.get('caveat', '')}"}
-
-
-def parse_sentences(parser: Parser, args: Request) -> None:
-    """From stdin, each line in gives one line out, even if it is empty or has no parse."""
-    args = settings(Request, args)
-    failed = 0
-    for line in sys.stdin if args.sentence == "-" else [args.sentence or ""]:
+    decoding = parsing.decodings(parser.record, args)[-1]
+    failures = 0
+    for line in sys.stdin if args.sentence == "-" else [args.sentence]:
         sentence = parser.typed(line.encode(errors="replace").decode().lstrip("\ufeff"))
-        if not sentence and args.sentence != "-":
-            raise UserError("--sentence is empty")
-        lf = ""
-        readings: list[Record] = []
+        answer: Record = {"sentence": sentence, "lf": ""}
         try:
-            readings = parser.readings(sentence) if sentence and args.readings else []
-            lf = parser.parse_one(sentence) if sentence else ""
+            if sentence or args.sentence != "-":
+                answer["lf"] = parser.parse_one(sentence, decoding)
+            if sentence and args.readings:
+                answer["readings"] = parser.readings(sentence)
         except UserError as error:
             if args.sentence != "-":
                 raise
             notice(str(error))
-            failed += 1
-        if args.json:
-            print(json.dumps({"sentence": sentence, "lf": lf} | ({"readings": readings} if args.readings else {})))
-        else:
-            shown = [f"{r['probability']:.4g}\t{printable(r['bracketing'])}\t{printable(r['lf'])}" for r in readings]
-            print("\n".join(shown) or printable(lf))
-        sys.stdout.flush()
-    if failed:
-        raise UserError(f"{failed:,} sentence(s) got no output")
+            failures += 1
+        lines = [[f"{r['probability']:.4g}", r["bracketing"], r["lf"]] for r in answer.get("readings", [])]
+        text = "\n".join("\t".join(map(printable, cells)) for cells in lines or [[answer["lf"]]])
+        print(json.dumps(answer) if args.json else text, flush=True)
+    if failures:
+        raise UserError(f"{failures:,} of the lines got no output")
+
+
+# ---------------------------------------------------------------- the scorer: semantic exact match
+
+MAX_WORK = 300_000  # conjuncts that the search may look at. Only two huge or highly symmetric LFs need more
+Colours = dict[str, int]  # by variable
+
+
+def exact_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
+    """Whether some one-to-one renaming of variables turns the prediction's bag of conjuncts into gold's."""
+    if not parse(gold):  # a primitive, or other text, matches only itself
+        return bool(gold.strip()) and string_match(gold, prediction, ignore_case)
+    if ignore_case:
+        return same_graph(parse(lower(gold)) or parse(gold), parse(lower(prediction)))
+    return same_graph(parse(gold), parse(prediction))
+
+
+def same_graph(a: Sequence[Conjunct], b: Sequence[Conjunct]) -> bool:
+    """Trying every renaming would take ages. So colour each variable by its surroundings, and pair those of one colour.
+
+    If some stay alike, as two cats can, guess one's partner and go on. A wrong guess is taken back.
+    """
+    if sorted(predicate for predicate, _ in a) != sorted(predicate for predicate, _ in b):
+        return False
+    blank_a = {x: 0 for _, arguments in a for x in arguments if is_variable(x)}
+    blank_b = {y: 0 for _, arguments in b for y in arguments if is_variable(y)}
+    to_try = [(blank_a, blank_b, "", "")]  # colours, and any two variables that are guessed to be partners
+    for turn in range(MAX_WORK // len(a) + 3):
+        if not to_try:
+            return False
+        old_a, old_b, x, y = to_try.pop()
+        new_a = recolour(a, old_a | {x: turn} if x else old_a)
+        new_b = recolour(b, old_b | {y: turn} if y else old_b)
+        sizes = Counter(new_a.values())
+        if sizes != Counter(new_b.values()):
+            continue
+        renaming = dict(zip(sorted(new_b, key=new_b.__getitem__), sorted(new_a, key=new_a.__getitem__), strict=True))
+        renamed = [(predicate, tuple(renaming.get(y, y) for y in arguments)) for predicate, arguments in b]
+        if Counter(renamed) == Counter(a):
+            return True
+        if len(sizes) > len(set(old_a.values())):  # the colours still tell more with each turn
+            to_try.append((new_a, new_b, "", ""))
+        elif alike := [x for x in new_a if sizes[new_a[x]] > 1]:
+            x = min(alike, key=lambda x: sizes[new_a[x]])
+            to_try += [(new_a, new_b, x, y) for y in new_b if new_b[y] == new_a[x]]
+    raise UserError(f"two LFs of {len(a):,} conjuncts, with {a[0][0]!r}, are too symmetric to compare in good time")
+
+
+def recolour(conjuncts: Sequence[Conjunct], colours: Colours) -> Colours:
+    """Two variables keep one colour only if they stand in like places of like conjuncts."""
+    seen = defaultdict(list)
+    for predicate, arguments in conjuncts:
+        coloured = predicate, *[colours.get(x, x) for x in arguments]
+        for place, x in enumerate(arguments):
+            seen[x].append(hash((place, coloured)))
+    return {x: hash((colour, *sorted(seen[x]))) for x, colour in colours.items()}
+
+
+def lower(lf: str) -> str:
+    """In lower case, but for AND."""
+    return re.sub(r"\)\s*and", ") AND", lf.lower())
+
+
+_COGS_WORDS = re.compile(r"^\s*LAMBDA|\bx ?_ ?\d|\b(agent|theme|recipient|[cx]comp|nmod ?\. ?\w+) ?(=|\( ?\d)")
+_TOKEN = re.compile(r"""(?s)(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s()\[\]{},;])+|\S""")
+
+
+def string_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
+    """The same text. White space is ignored beside a bracket, a comma or a semicolon, unless it is in quotes.
+
+    In the LFs of COGS and its kin, it is also ignored beside any other punctuation mark or symbol.
+    """
+    is_lf = _COGS_WORDS.search(gold) and not re.search("['\"]", gold)
+    if ignore_case:
+        gold, prediction = gold.lower(), prediction.lower()
+    if squeeze(gold) != squeeze(prediction):
+        return False
+    if is_lf:
+        spaced = {ord(c): f" {c} " for c in set(gold) if unicodedata.category(c)[0] in "PS"}  # Punctuation, Symbol
+        return gold.translate(spaced).split() == prediction.translate(spaced).split()
+    return _TOKEN.findall(gold) == _TOKEN.findall(prediction)
+
+
+def choose_metric(rows: Sequence[Row], asked: str) -> str:
+    """`auto` is semantic where gold's numbers are variables, and else string."""
+    if asked in ("semantic", "string"):
+        return asked
+    share = data.share_of_lfs(rows)
+    if asked == "f1" and share < 0.5:
+        raise UserError("--metric f1 needs logical forms with variables, and gold has other outputs")
+    if asked == "auto" and 0.5 <= share < 0.9:
+        raise UserError(
+            f"numbers link conjuncts in only {share:.0%} of gold's rows: choose --metric semantic or string"
+        )
+    return "f1" if asked == "f1" else "semantic" if share >= 0.9 else "string"
+
+
+def judge(row: Row, prediction: str, metric: str, ignore_case: bool = False, hit_limit: bool = False) -> Verdict:
+    """One row's credit, and the cause if it is a miss. `hit_limit` says that decoding stopped at its length limit."""
+    if (string_match if metric == "string" else exact_match)(row.lf, prediction, ignore_case):
+        return Verdict(row, prediction, 1.0, "")
+    cause = "cut off" if hit_limit else why(row.lf, prediction, metric == "string") or "spacing"
+    if row.kind != row.category:  # it is marked as ambiguous
+        from nanocogs.datasets import attachment
+
+        if attachment.taken(row, prediction, ignore_case) and cause != "names or order":
+            cause = "other valid reading" if metric == "string" else ""
+    if cause and metric == "f1":
+        from nanocogs.logical_form import conjunct_f1
+
+        return Verdict(row, prediction, conjunct_f1(row.lf, prediction, ignore_case), cause)
+    return Verdict(row, prediction, float(not cause), cause)
+
+
+# ---------------------------------------------------------------- why a miss is a miss
+
+_SPECIAL_TOKEN = re.compile(r"</?s>|<pad>|<\|\w+\|>|\[(?:PAD|CLS|SEP|BOS|EOS)\]|<[bes]os>")
+_START_OF_AN_LF = re.compile(rf"(?:{data.CONJUNCT}(?:;|AND))*(?:{data.CONJUNCT}AN?|\*?[^(),;*]*(?:\([^();]*)?)")
+
+
+def why(gold: str, prediction: str, as_string: bool = False) -> str | None:
+    """The main cause of a miss, or None for a match. Of several faults, the one that is tested first is named."""
+    has_variables = data.has_lfs([Row("", gold, "")])
+    matches = string_match if as_string and not has_variables else exact_match
+    if matches(gold, prediction):
+        return "names or order" if as_string and squeeze(gold) != squeeze(prediction) else None
+    if squeeze(gold) == squeeze(prediction):
+        return "spacing"
+    if matches(gold, prediction, ignore_case=True):
+        return "letter case"
+    if _SPECIAL_TOKEN.search(prediction) and not _SPECIAL_TOKEN.search(gold):
+        return "special tokens"
+    if gold.lstrip().startswith("LAMBDA"):
+        return "wrong word" if data.well_formed(prediction) else "ill-formed"
+    expected, found = parse(lower(gold)), parse(lower(prediction))
+    if not expected or matches is string_match:
+        from nanocogs.logical_form import why_not_the_string
+
+        return why_not_the_string(gold, prediction)
+    if re.search(r"\(\s*[\w. ]+=", prediction):
+        return "variable-free"
+    if not parse(prediction):
+        begun = (
+            "(" in prediction and not data.is_primitive(prediction) and _START_OF_AN_LF.fullmatch(squeeze(prediction))
+        )
+        return "cut off" if begun else "ill-formed"
+    if is_cogs_style(expected) != is_cogs_style(found):
+        return "other format"
+
+    a, b = graph(expected), graph(found)
+    if a.edges and not b.edges and len(found) < len(expected):  # it stops among the nouns
+        return "cut off"
+    if b.shared_variables() > a.shared_variables():
+        return "shared variable"
+    if len(found) != len(expected):
+        return "missing conjunct" if len(found) < len(expected) else "extra conjunct"
+    if Counter(lemma.lstrip("*") for lemma, _ in a.nodes) != Counter(lemma.lstrip("*") for lemma, _ in b.nodes):
+        return "wrong word"
+    if same_graph(a.conjuncts(), b.conjuncts()):
+        return "wrong word"  # a noun, where COGS repeats it before `nmod`
+    if same_graph(a.conjuncts(stars=False), b.conjuncts(stars=False)):
+        return "definiteness"
+    if same_graph(a.conjuncts(stars=False, roles=False), b.conjuncts(stars=False, roles=False)):
+        return "wrong role"
+    return "wrong attachment"
+
+
+class Graph(NamedTuple):
+    """What an LF says, whether in COGS's style, `eat . agent ( x _ 1 , Emma )`, or in ReCOGS's."""
+
+    nodes: list[tuple[str, str]]  # (lemma with any star, variable or constant)
+    edges: list[tuple[str, str, str]]  # (role, from, to)
+
+    def shared_variables(self) -> int:
+        return len(set(self.nodes)) - len({variable for _, variable in self.nodes})
+
+    def conjuncts(self, stars: bool = True, roles: bool = True) -> list[Conjunct]:
+        nodes: list[Conjunct] = [(lemma if stars else lemma.lstrip("*"), (x,)) for lemma, x in self.nodes]
+        return nodes + [(role if roles else "", (x, y)) for role, x, y in self.edges]
+
+
+def graph(conjuncts: Sequence[Conjunct], prefixed: bool = True) -> Graph:
+    """`prefixed` says whether an edge's predicate may begin with a lemma, as `eat . agent` does."""
+    nodes = []
+    edges = []
+    implied = []  # COGS's verbs and names have no conjunct of their own
+    for predicate, arguments in conjuncts:
+        if len(arguments) == 1:
+            nodes.append((predicate, arguments[0]))
+            continue
+        role = predicate
+        if prefixed and begins_with_lemma(predicate):
+            lemma, role = predicate.split(".", 1)
+            if role.split(".")[0] != "nmod":
+                implied.append((lemma, arguments[0]))
+        edges.append((role, arguments[0], ",".join(arguments[1:])))
+        implied += [(name, name) for name in arguments if not is_variable(name)]
+    return Graph(nodes + list(dict.fromkeys(implied)), edges)
+
+
+def begins_with_lemma(predicate: str) -> bool:
+    return "." in predicate and not predicate.startswith("nmod.")
+
+
+def is_cogs_style(conjuncts: Sequence[Conjunct]) -> bool:
+    return any(arguments[0].startswith("x_") or begins_with_lemma(predicate) for predicate, arguments in conjuncts)
+
+
+# ---------------------------------------------------------------- Table 4
+
+
+def tally(verdicts: Sequence[Verdict], metric: str) -> Record:
+    """`correct` counts full credit; `percent` and its 95% interval are of the metric."""
+    correct = sum(not verdict.cause for verdict in verdicts)
+    mean, half = mean_interval([verdict.credit for verdict in verdicts])
+    low, high = (max(0, mean - half), min(1, mean + half)) if metric == "f1" else wilson(correct, len(verdicts))
+    percents = {name: round(100 * value, 3) for name, value in (("percent", mean), ("low", low), ("high", high))}
+    percents["percent"] = min(percents["percent"], 100.0 if mean == 1 else 99.999)
+    causes = Counter(verdict.cause for verdict in verdicts if verdict.cause)
+    return {"correct": correct, "total": len(verdicts), **percents, "causes": dict(causes.most_common())}
+
+
+def summarize(verdicts: Sequence[Verdict], about: Record, args: argparse.Namespace) -> Record:
+    """A result: the tally of all rows, of each category and of each depth of recursion, and what was scored."""
+    metric = about["metric"]
+    categories = defaultdict(list)
+    depths: Record = {"cp": defaultdict(list), "pp": defaultdict(list), "rc": defaultdict(list)}
+    for verdict in verdicts:
+        categories[verdict.row.kind].append(verdict)
+        for structure, depth in results.depths(verdict.row.lf).items():
+            depths[structure][depth].append(verdict)
+    structural = [name for name in published.STRUCTURAL if name in categories]
+    others = sorted(categories.keys() - set(structural))
+
+    result = {"metric": metric, "overall": tally(verdicts, metric)}
+    for kind, names in ("structural", structural), ("lexical", filter(results.is_lexical, others)):
+        if pooled := [verdict for name in names for verdict in categories[name]]:
+            result[kind] = tally(pooled, metric)
+    result["categories"] = {name: tally(categories[name], metric) for name in structural + others}
+    result["depths"] = {name: {str(d): tally(by[d], metric) for d in sorted(by)} for name, by in depths.items()}
+    if metric == "semantic" and any(is_cogs_style(parse(verdict.row.lf)) for verdict in verdicts[:20]):
+        result["string_match"] = sum(string_match(v.row.lf, v.prediction, args.ignore_case) for v in verdicts)
+    result |= {name: getattr(args, name) for name in ("ignore_case", "limit", "skip", "category")}
+    return about | result | results.details(verdicts, about, args)
+
+
+def table_4(by_rule: dict[str, Record]) -> Table:
+    """A row for each category. Each way of decoding has its columns, and any published figures stand beside them."""
+    first = next(iter(by_rule.values()))
+    header = ["category"]
+    rows = {name: [name] for name in results.groups(first)}
+    for rule, result in by_rule.items():
+        header += [results.RULES[rule] if len(by_rule) > 1 else "correct", "%", "95% interval"]
+        for name, group in results.groups(result).items():
+            interval = f"{percent(group['low'])} - {percent(group['high'])}"
+            rows[name] += [f"{group['correct']}/{group['total']}", percent(group["percent"]), interval]
+    notes = results.notes(by_rule)
+    theirs = results.published_beside(first)
+    if theirs:
+        header += theirs.systems
+        notes.append(f"Published figures are from {theirs.source}.")
+        for name, figures in theirs.percent.items():
+            rows[name] += map(str, figures)
+    return Table(results.title(by_rule), header, list(rows.values()), " ".join(notes))
+
+
+def show(by_rule: dict[str, Record], verdicts: list[Verdict], args: argparse.Namespace) -> None:
+    """`verdicts` are of the first rule, and so is --json, which holds any second under `fresh_variables`."""
+    if args.verdicts:
+        results.write_verdicts(args.verdicts, verdicts)
+    first, *rest = by_rule.values()
+    if args.json:
+        results.say(json.dumps(first | ({"fresh_variables": rest[0]} if rest else {})))
+    else:
+        results.say("\n".join([table_4(by_rule).text(), *results.explanations(by_rule)]).rstrip())
+
+
+def parse_flags(argv: Argv) -> argparse.Namespace:
+    flags = Flags(__doc__)
+    count = number(int, 1)
+    add = flags.add_mutually_exclusive_group().add_argument
+    add("--run", type=Path, metavar="DIR", help="a run folder, or the parent of --seeds (the newest, with its seeds)")
+    add("--predictions", type=Path, metavar="FILE", help="a file of outputs, in place of a run")
+    add = flags.add_mutually_exclusive_group().add_argument
+    add("--split", choices=("dev", "test", "gen"), help="the rows to score (gen, or test if there is no gen)")
+    add("--gold", type=Path, metavar="FILE", help="sentence, LF and category, in place of a split")
+    add("--sentence", metavar="TEXT", help="print this text's LF; with -, that of each line of stdin")
+    add = flags.add_argument
+    add("--data", metavar="NAME_OR_DIR", help="the data set (the run's own; for --predictions, recogs_v1)")
+    add("--category", action="append", metavar="NAME", help="score only this category; may be repeated")
+    add("--limit", type=count, metavar="N", help="score a fixed sample of N rows of each category")
+    add("--skip", type=count, metavar="N", help="leave out the rows that --limit N takes")
+    add("--metric", choices=("auto", *results.METRICS), default="auto", help="auto is semantic for LFs, else string")
+    add("--ignore-case", action="store_true", help="let letter case not count")
+    add("--allow-overlap", action="store_true", help="score rows that the run was trained on")
+    add("--errors", type=number(int, 0), default=0, metavar="N", help="show N misses, with variables aligned")
+    add("--verdicts", type=Path, metavar="FILE", help="write each row's verdict here (a run's also go in its folder)")
+    add("--json", action="store_true", help="print only a line of JSON, for each run")
+    add("--missing", choices=("wrong", "skip"), help="for --predictions: what to do with gold rows that it lacks")
+    add("--extract", action="store_true", help="for --predictions: take the answer out of each chat reply")
+
+    decoding = flags.add_argument_group("decoding (by default greedy, and on ReCOGS also with fresh variables)")
+    add = decoding.add_mutually_exclusive_group().add_argument
+    add("--greedy", action="store_true", help="only the paper's rule: the likeliest token")
+    add("--fresh-variables", action="store_true", help="only ours: all unused numbers compete as one choice")
+    add("--no-shared-piece", action="store_true", help="its control: greedy, but no number that shares its first token")
+    add("--sample", action="store_true", help="draw each token")
+    add("--beams", type=number(int, 1, 100), metavar="N", help="beam search, as num_beams in transformers")
+    add = decoding.add_argument
+    add("--top-p", type=number(float, 1e-6, 1), help="with --sample: among the likeliest tokens that hold P (1)")
+    add("--seed", type=number(int, 0), help="with --sample: the seed of its draws (0)")
+    add("--max-length", type=number(int, 1, 20_000), help="tokens to write (from the input's length, and training's)")
+    add("--unconstrained", action="store_true", help="for frames: take the model's first choice everywhere")
+    add("--readings", action="store_true", help="with --sentence and a grammar: every reading, and its probability")
+    add("--number-ratio", action="store_true", help="also measure on dev how likely a number is to be used again")
+    add("--step", type=count, metavar="N", help="use the weights that --snapshots kept at this step")
+    add("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
+    add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="auto is the run's own, if it can be had")
+    Format.add_flags(flags)
+    args = flags.parse_args(argv)
+
+    if args.predictions:
+        rules = "--greedy --fresh-variables --no-shared-piece --sample --beams --unconstrained --max-length"
+        refuse_flags(args, f"--sentence --step --number-ratio {rules}", "needs a run, not --predictions")
+    else:
+        refuse_flags(args, "--extract --missing", "needs --predictions")
+    if args.sentence is None:
+        refuse_flags(args, "--readings", "needs --sentence")
+    else:
+        refuse_flags(args, "--category --limit --skip --verdicts --number-ratio", "is for scoring, not for --sentence")
+    if not args.sample:
+        refuse_flags(args, "--top-p --seed", "needs --sample")
+    if args.verdicts:
+        results.refuse_to_replace(args.verdicts)
+    return args
 
 
 if __name__ == "__main__":

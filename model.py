@@ -1,26 +1,29 @@
 """The paper's two models: BERT, which fills in masked words, and T5, which writes a sentence's logical form.
 
-Calling a model on a Batch gives its loss. t5_load.py moves weights in and out. Linear, Dropout and RMSNorm compute
-what PyTorch's layers do, and are faster on a CPU.
+Calling a model on a Batch gives its loss, and `generate`, at the end, is greedy decoding. Linear, Dropout, RMSNorm,
+linear and cross_entropy compute what PyTorch's do, only faster.
 
 Shapes: B rows, S source tokens, T target tokens, D model width, H heads, K head width, V vocabulary, and
-N scored tokens. Token 0 is padding in both models. Config fields keep their names in the hub's config.json.
+N scored tokens. Token 0 is padding in both models. Config fields keep their names in the hub's config.json, and
+a checkpoint knows the parameters by their names and their order.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fast import CrossEntropy as CrossEntropy  # for scripts that import it from here
-from fast import Dropout, Linear, RMSNorm, fused_is_slow, linear, summed_cross_entropy
+from data import EOS, IGNORE, PAD, Example
+from nanocogs import fast
+from nanocogs.fast import Dropout, Linear, RMSNorm, cross_entropy, linear
 
-PAD = 0  # T5's decoder also starts from it
-EOS = 1  # ends each of T5's sources and targets
-HIDDEN = -1e9  # the attention mask's minus infinity: added to a score, it gives that key no weight
+NEG_INF = -1e9  # added to a score, it gives that key or token no weight
+Model = Any  # one of the two, or an addition like them: it has an `embedding`, and turns a Batch into a loss
 
 
 class Batch(NamedTuple):
@@ -34,8 +37,26 @@ class Batch(NamedTuple):
         return F.pad(self.target[:, :-1], (1, 0), value=PAD)
 
     def loss(self, logits: Tensor) -> Tensor:
-        """Summed cross-entropy, in nats, given the (N, V) logits at the scored places."""
-        return summed_cross_entropy(logits, self.target.flatten()[self.scored])
+        """Every model's loss: summed over the scored places, in nats, given their (N, V) logits."""
+        labels = self.target.flatten()[self.scored]
+        return cross_entropy(logits.float(), labels, reduction="sum")  # in fp32, even under autocast
+
+
+def collate(examples: Sequence[Example], device: torch.device) -> Batch:
+    source = pad([example.source for example in examples])  # (B, S)
+    target = pad([example.target for example in examples], IGNORE)  # (B, T)
+    scored = (target != IGNORE).flatten().nonzero()[:, 0]
+    tensors = [source, target.clamp(min=PAD), scored]
+    if device.type == "cuda":  # from pinned memory, the copy does not make the host wait
+        tensors = [tensor.pin_memory() for tensor in tensors]
+    return Batch(*(tensor.to(device, non_blocking=device.type == "cuda") for tensor in tensors))
+
+
+def pad(rows: Sequence[Sequence[int]], value: int = PAD) -> Tensor:
+    padded = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
+    for i, row in enumerate(rows):
+        padded[i, : len(row)] = row
+    return torch.from_numpy(padded)
 
 
 def at(x: Tensor, places: Tensor) -> Tensor:
@@ -45,7 +66,7 @@ def at(x: Tensor, places: Tensor) -> Tensor:
 
 def padding_bias(ids: Tensor) -> Tensor:
     """Added to the attention scores, this hides the padding."""
-    return (ids == PAD)[:, None, None, :] * HIDDEN  # (B, 1, 1, S)
+    return (ids == PAD)[:, None, None, :] * NEG_INF  # (B, 1, 1, S)
 
 
 class Attention(nn.Module):
@@ -72,7 +93,7 @@ class Attention(nn.Module):
         """The tokens x, (B, T, D), attend to these keys and values, each (B, H, S, K)."""
         q = self.split(self.q(x))  # (B, H, T, K)
         bias = bias.to(q.dtype)
-        if x.is_cpu and (self.training or fused_is_slow(q, k)):
+        if x.is_cpu and (self.training or fast.fused_is_slow(q, k)):
             scores = torch.add(bias, q @ k.contiguous().mT, alpha=self.scale)  # (B, H, T, S)
             y = self.dropout(scores.softmax(-1)) @ v  # (B, H, T, K)
         else:  # the same in one fused kernel, which on a CPU has no dropout, nor a gradient for the bias
@@ -127,7 +148,8 @@ class BertBlock(nn.Module):
     def forward(self, x: Tensor, bias: Tensor, places: Tensor | None) -> Tensor:
         attended = self.attention.to_self(x, bias)
         if places is not None:  # the rest treats each token on its own, so the last block can drop all others
-            x, attended = at(x, places), at(attended, places)
+            x = at(x, places)
+            attended = at(attended, places)
         x = self.attention_norm(x + self.dropout(attended))
         fed_forward = self.down(F.gelu(self.up(x)))
         return self.feed_forward_norm(x + self.dropout(fed_forward))
@@ -204,7 +226,7 @@ class T5Config:
     feed_forward_proj: str = "relu"  # or "gated-gelu", as in Flan
     tie_word_embeddings: bool = True
     scale_decoder_outputs: bool = True
-    num_tags: int = 0  # ours: more than 0 for a Tagger
+    num_tags: int = 0  # ours: more than 0 for --head tagger, which has no decoder
 
 
 class RelativeBias(nn.Embedding):
@@ -234,7 +256,7 @@ class RelativeBias(nn.Embedding):
             half = self.num_embeddings // 2
             bucket = self._bucket(offset.abs(), half) + ahead * half
         bias = self(bucket).permute(2, 0, 1)[None].contiguous()
-        return bias + ahead * HIDDEN if self.causal else bias
+        return bias + ahead * NEG_INF if self.causal else bias
 
 
 class FeedForward(nn.Module):
@@ -261,13 +283,14 @@ class Memory(NamedTuple):
 
 
 class Cache:
-    """The KV cache: what a decoder keeps between steps, for up to `room` tokens. Unfinished rows come first."""
+    """The KV cache: what a decoder keeps between steps, for up to `max_length` tokens. Unfinished rows come first."""
 
-    def __init__(self, memory: list[Memory], room: int) -> None:
+    def __init__(self, memory: list[Memory], max_length: int) -> None:
         rows, heads, _, head_width = memory[0].keys.shape
         self.memory = memory  # one for each layer
         self.length = 0  # tokens so far
-        self.past = memory[0].keys.new_empty(len(memory), 2, rows, heads, room, head_width)  # 2: keys and values
+        self.max_length = max_length
+        self.past = memory[0].keys.new_empty(len(memory), 2, rows, heads, max_length, head_width)  # 2: keys, values
 
     def grow(self, rows: int, tokens: int) -> tuple[list[Memory], Tensor]:
         """Lengthen the cache by `tokens`. Returns views of the first `rows` rows, whose new slots attention fills."""
@@ -370,7 +393,7 @@ class T5(T5Encoder):
         return self.decoder(self.embedding(ids), self.decoder.position.between(start, end), memory, cache)
 
     def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
-        """Scores of all tokens, or of those in `vocabulary`."""
+        """Scores of all tokens, or for --trim-vocab of those in `vocabulary`."""
         weight = self.embedding.weight if self.head is None else self.head.weight  # (V, D)
         if vocabulary is not None:
             weight = weight[vocabulary]
@@ -378,9 +401,9 @@ class T5(T5Encoder):
             x = x * self.config.d_model**-0.5
         return linear(x, weight)  # (..., D) -> (..., V)
 
-    def begin(self, source: Tensor, room: int) -> Cache:
-        """Read the source, and make a cache for writing up to `room` tokens."""
-        return Cache(self.read(source), room)
+    def begin(self, source: Tensor, max_length: int) -> Cache:
+        """Read the source, and make a cache for writing up to `max_length` tokens."""
+        return Cache(self.read(source), max_length)
 
     def step(self, ids: Tensor, cache: Cache) -> Tensor:
         """Decode the newest tokens of the unfinished rows."""
@@ -389,19 +412,46 @@ class T5(T5Encoder):
         return self.decode(ids, memory, past)
 
 
-class Tagger(T5Encoder):
-    """Not in the paper: T5's encoder and one linear layer, which gives each word a tag."""
+# ---------------------------------------------------------------- decoding
 
-    def __init__(self, c: T5Config) -> None:
-        super().__init__(c)
-        self.classifier = nn.Linear(c.d_model, c.num_tags)
-
-    def logits(self, x: Tensor) -> Tensor:
-        return self.classifier(x)  # (..., D) -> (..., tags)
-
-    def forward(self, batch: Batch) -> Tensor:
-        x = self.encode(batch.source)
-        return batch.loss(self.logits(at(x, batch.scored)))
+Rule = Callable[[Tensor, list[int], list[list[int]]], list[int]]  # chooses the next tokens, as `greedy` does
 
 
-Model = Bert | Tagger | T5
+def greedy(logits: Tensor, rows: list[int], outputs: list[list[int]]) -> list[int]:
+    """The paper's decoding rule: the likeliest token.
+
+    logits[i] is of row number rows[i], whose tokens so far are outputs[rows[i]].
+    """
+    return logits.max(-1).indices.tolist()  # (rows, V) -> a token for each row
+
+
+@torch.inference_mode()
+def generate(
+    model: Model, sources: list[Sequence[int]], max_lengths: list[int], rule: Rule = greedy
+) -> list[list[int]]:
+    """The tokens that the model writes for each source, up to EOS or that row's greatest length."""
+    device = model.embedding.weight.device
+    cache = model.begin(pad(sources).to(device), max(max_lengths))
+    outputs: list[list[int]] = [[] for _ in sources]
+    rows = list(range(len(sources)))  # those that are still being written, in the cache's order
+
+    def plain_step(tokens: list[list[int]]) -> Tensor:
+        x = model.step(torch.tensor(tokens, device=device), cache)  # (rows, T, D)
+        return model.logits(x)  # (rows, T, V)
+
+    step = fast.guessing_ahead(plain_step, cache, outputs, rows)  # the same logits, sooner where outputs loop
+    with fast.fixed_weights(device):
+        while rows:
+            last_tokens = [outputs[row][-1:] or [PAD] for row in rows]  # a decoder starts from PAD
+            logits = step(last_tokens)[:, 0]  # (rows, V)
+            for row, token in zip(rows, rule(logits, rows, outputs), strict=True):
+                outputs[row].append(token)
+
+            # A finished row leaves the batch, and the last row takes its slot.
+            for slot, row in reversed(list(enumerate(rows))):
+                if outputs[row][-1] == EOS or len(outputs[row]) == max_lengths[row]:
+                    last = rows.pop()
+                    if last != row:
+                        cache.move(len(rows), slot)
+                        rows[slot] = last
+    return outputs

@@ -1,85 +1,154 @@
-"""Experiment 1: train BERT-tiny on COGS's sentences, and measure its surprisal at unfamiliar structures.
+"""Experiment 1: train BERT-tiny on COGS, and measure its surprisal at unfamiliar structures (Tables 1 to 3).
+
+    python train_mlm.py                        the recipes paper, continued, converged and pretrained, side by side
+    python train_mlm.py --recipe converged --seed 1
+    python train_mlm.py --arch t5              a pretrained T5, untouched; likewise --arch gpt2, or any such --model
+    python train_mlm.py --arch cbr             the cue-based retrieval model, which reads from left to right
 
 A probe is a sentence with one word masked, and its surprisal is -log2 p(that word). The probes set a prepositional
-phrase on the subject, which training lacks, against one on the object: "The cat [on] a mat saw the girl". Others nest
-such phrases, or clauses, ever deeper. probes.py makes them, and a cell is its set of one structure at one depth.
-
-python train_mlm.py                        paper, converged and pretrained, side by side
-python train_mlm.py --recipe converged --seed 1
-python train_mlm.py --data sentences.txt   one sentence a line
-python train_mlm.py --arch cbr             the cue-based retrieval model, which reads from left to right
-python train_mlm.py --arch gpt2            DistilGPT-2, or any such --model, untouched
+phrase (PP) on the subject, which training lacks, against one on the object: "The cat [on] a mat saw the girl". Others
+nest such phrases, or clauses (CPs), ever deeper. nanocogs/probes.py makes them.
 """
 
 import argparse
 import math
 import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
+from tokenizers import Tokenizer
 
 import data
-import devices
-import hub
-import measures
-import probes
 import t5_load
-import training
-import training_run
-from cli import Argv, Flags, UserError, command, moved, notice, number, settings
-from data import Row
-from model import Bert, BertConfig
-from surprisal import Meter
-from training import IGNORE, Corrupt, Example, Recipe, State
-from training_run import Options
+from data import IGNORE, Example, Row
+from model import Bert, BertConfig, Model, pad
+from nanocogs import devices, hub, probes, published, runs
+from nanocogs.cli import RANK, Argv, Flags, UserError, command, notice, number, refuse_flags
+from nanocogs.files import Format, Record, read_json, write_json, write_text
+from nanocogs.probes import MASK, Probe
+from nanocogs.progress import State
+from nanocogs.tables import Table, mean_interval, paired_test
+from train_seq2seq import Recipe, add_training_flags, begin, mean_loss, train
 
 RECIPES = {
     "paper": Recipe(epochs=3, lr=5e-5, batch_size=128),  # from random weights, as the paper states it
-    "converged": Recipe(epochs=10, lr=2e-3, batch_size=128, warmup=0.04),  # until held-out loss levels off
+    "continued": Recipe(epochs=3, lr=5e-5, batch_size=128),  # the same, but from the pretrained weights
+    "converged": Recipe(epochs=10, lr=2e-3, batch_size=128, warmup=0.04),  # from random ones, until dev loss levels off
     "pretrained": Recipe(epochs=0, lr=0, batch_size=0),  # the hub's weights, untouched
     "shifted": Recipe(epochs=20, lr=1e-3, batch_size=128, warmup=0.04),  # a control for unfamiliar positions
 }
 MAX_SHIFT = 48  # "shifted" moves each sentence right by up to this, so that no probe's mask is at a new position
-__getattr__ = moved("train_mlm")  # keeps old imports working: see released.py
 
 
-def parse_flags(argv: Argv) -> argparse.Namespace:
-    flags = Flags(__doc__)
-    add = flags.add_argument
-    add("--recipe", action="extend", nargs="+", choices=RECIPES, help="may be repeated; --out is then the parent")
-    add("--arch", choices=("bert", "cbr", "gpt2"), default="bert", help="the kind of model (bert)")
-    add("--model", default=t5_load.BERT_TINY, metavar="HUB_NAME_OR_DIR", help="the BERT to copy, or the model to probe")
-    add("--attention", choices=("learnt", "uniform", "none"), help="for cbr: uniform and none are ablations (learnt)")
-    add("--alpha", type=number(float, 0), help="for cbr: the weight of the supertag loss (1, or 0 without LFs)")
-    add("--per-cell", type=number(int, 1), default=probes.PER_CELL, help=f"probes of each kind ({probes.PER_CELL})")
-    training_run.add_flags(flags, "cogs")
-    args = flags.parse_args(argv)
-    for name in "attention", "alpha":
-        if args.arch != "cbr" and getattr(args, name) is not None:
-            raise UserError(f"--arch {args.arch} has no use for --{name}")
-    if args.arch == "bert":
-        args.recipe = args.recipe or ["paper", "converged", "pretrained"]
-    elif args.model == t5_load.BERT_TINY:
-        args.model = None
-    return args
+class Task(NamedTuple):
+    """A language model, and what it is trained and checked on."""
+
+    meter: Any  # a Meter, or for another kind of model something like it
+    examples: list[Example]
+    dev: list[Example]
+    dev_tokens: list[int]  # those that dev loss is of
+    corrupt: Callable[[Example, random.Random], Example] | None = None
 
 
-def choose_recipe(name: str, options: Options) -> Recipe:
-    if name == "pretrained":
-        return replace(RECIPES[name], seed=options.seed)
-    return RECIPES[name].with_flags(options)
+@command
+def main(argv: Argv = None) -> None:
+    args = parse_flags(argv)
+    device = devices.start(args.device)
+
+    # The data: only the sentences are trained on. Their logical forms serve to make the probes.
+    dataset = data.find(args.data, "cogs", Format.of(args))
+    rows, dev_rows = dataset.train_and_dev(bare=True)
+    if not args.allow_overlap:
+        data.refuse_overlap(dataset, {"train": rows, "dev": dev_rows}, bare=True)
+
+    # The kind of model. The paper's is BERT.
+    variants = {name: (RECIPES[name], {"recipe": name, "model": args.model}) for name in args.recipe}
+    make_task = masked_language_model
+    if args.arch != "bert":
+        from nanocogs.surprisal import architectures
+
+        variants, make_task = architectures.choose(args, rows)
+
+    measured = {}
+    for name, (recipe, flags) in variants.items():
+        recipe = replace(recipe.with_flags(args) if recipe.epochs else recipe, seed=args.seed)
+        flags |= {"arch": args.arch, "per_cell": args.per_cell} | asdict(recipe)
+        folder = Path("runs", f"mlm-{name}-{Path(dataset.name).name}-seed{args.seed}")
+        if args.out:
+            folder = args.out / name if len(variants) > 1 else args.out
+        with runs.start(folder, "mlm", flags, dataset, args) as run:
+            finished = run.record["finished"]
+            if finished and read_json(folder / "surprisal.json").get("source") == runs.source_hash():
+                measured[name] = runs.summary(folder)["surprisal"]
+                continue
+
+            # Train, unless the model is only to be measured.
+            torch.manual_seed(args.seed)
+            task = make_task(flags, rows, dev_rows)
+            model = task.meter.model
+            if finished and recipe.epochs:  # our code has changed since, so measure its weights again
+                t5_load.fill(model, t5_load.read_weights(str(folder)), str(folder))
+            model.to(device)
+            if recipe.epochs and not finished:
+                begin(run, model, task.examples, recipe, args)
+                state = train(model, task.examples, task.dev, recipe, run, args, task.corrupt)
+            else:
+                state = State(dev_loss=mean_loss(model, task.dev))
+
+            # Measure, and save.
+            surprisal = measured[name] = measure(task, dataset, rows, args.per_cell)
+            if RANK == 0:
+                write_json(run.folder / "surprisal.json", surprisal)
+                write_text(run.folder / "tables.txt", all_cells(surprisal))
+            if not finished:
+                if RANK == 0 and (recipe.epochs or args.arch == "bert"):
+                    t5_load.save(run.folder, model, task.meter.tokenizer)
+                facts = {
+                    "vocabulary": vocabulary(rows) if recipe.epochs else None,
+                    "revision": hub.revision(args.model),
+                }
+                run.finish(**state.facts(), **devices.describe(device), **facts)
+    if RANK == 0:
+        print(*(table.text() for table in tables_1_to_3(measured, dataset)), conclusion(measured), sep="\n")
 
 
-def build_model(name: str, recipe: Recipe, source: str) -> Bert:
-    """The BERT `source` for the recipe `pretrained`. For any other, one of its shape with random weights."""
-    if name == "pretrained":
-        return t5_load.load_bert(source)
-    config = BertConfig(**t5_load.read_config(source, "bert"))
-    config = replace(config, hidden_dropout_prob=recipe.dropout, attention_probs_dropout_prob=recipe.dropout)
-    torch.manual_seed(recipe.seed)
-    model = Bert(replace(config, max_shift=MAX_SHIFT if name == "shifted" else 0))
-    if name == "shifted":  # sinusoidal positions: from random ones, it would hardly learn which words are neighbours
+# ---------------------------------------------------------------- BERT, and its task
+
+
+def masked_language_model(flags: Record, rows: list[Row], dev_rows: list[Row]) -> Task:
+    meter = Meter(build_bert(flags), t5_load.load_tokenizer(flags["model"]))
+    config = meter.model.config
+    limit = config.max_position_embeddings - config.max_shift
+
+    def encode(row: Row) -> Example:
+        """The sentence's tokens, between [CLS] and [SEP]. It has no target until it is masked."""
+        tokens = [meter.start, *meter.pieces(row.sentence), meter.end]
+        if len(tokens) > limit:
+            raise UserError(f"{row.sentence[:40]!r}... is longer than the {limit} tokens that the model has room for")
+        return Example(tokens, ())
+
+    # A training sentence is masked anew each time that it is drawn, and dev once, alike for every run.
+    corrupt = masker(meter.mask, config.vocab_size)
+    rng = random.Random(0)
+    dev = [corrupt(encode(row), rng) for row in dev_rows]
+    dev_tokens = [token for example in dev for token in example.target if token != IGNORE]
+    return Task(meter, [encode(row) for row in rows], dev, dev_tokens, corrupt)
+
+
+def build_bert(flags: Record) -> Bert:
+    """The pretrained BERT of --model, or one of its shape with random weights."""
+    dropout = {"hidden_dropout_prob": flags["dropout"], "attention_probs_dropout_prob": flags["dropout"]}
+    if flags["recipe"] in ("pretrained", "continued"):
+        return t5_load.load_bert(flags["model"], **dropout)
+    config: BertConfig = t5_load.bert_config(flags["model"], **dropout)
+    model = Bert(replace(config, max_shift=MAX_SHIFT if flags["recipe"] == "shifted" else 0))
+    if flags["recipe"] == "shifted":  # sinusoidal positions: from random ones, it would hardly learn what is adjacent
         positions, width = model.position.weight.shape
         frequencies = 100 ** -torch.linspace(0, 1, width // 2)  # from 1 down to 1/100, in quarter turns a position
         angles = torch.arange(positions)[:, None] * frequencies * math.pi / 2  # (positions, width / 2)
@@ -88,19 +157,7 @@ def build_model(name: str, recipe: Recipe, source: str) -> Bert:
     return model
 
 
-def encode(rows: list[Row], meter: Meter, shifted: bool) -> list[Example]:
-    """Each sentence's tokens, between [CLS] and [SEP]. It has no target until it is masked."""
-    limit = meter.model.config.max_position_embeddings - (MAX_SHIFT if shifted else 0)
-    examples = []
-    for row in rows:
-        tokens = [meter.start, *meter.pieces(row.sentence), meter.end]
-        if len(tokens) > limit:
-            raise UserError(f"{row.sentence[:40]!r}... is longer than the {limit} tokens that the model has room for")
-        examples.append(Example(tokens, ()))
-    return examples
-
-
-def masker(mask: int, vocab_size: int) -> Corrupt:
+def masker(mask: int, vocab_size: int) -> Callable[[Example, random.Random], Example]:
     """BERT's task: predict 15% of the tokens, of which 80% are masked, 10% replaced at random and 10% left."""
 
     def corrupt(example: Example, rng: random.Random) -> Example:
@@ -119,57 +176,254 @@ def masker(mask: int, vocab_size: int) -> Corrupt:
     return corrupt
 
 
-def folder_for(name: str, args: argparse.Namespace, dataset: data.Dataset) -> Path:
-    if args.out is None:
-        return measures.default_folder(name, dataset, args.seed)
-    return args.out / name if len(set(args.recipe)) > 1 else args.out
+# ---------------------------------------------------------------- surprisal
 
 
-@command
-def main(argv: Argv = None) -> None:
-    args = parse_flags(argv)
-    if args.arch != "bert":
-        import left_to_right
+class Query(NamedTuple):
+    """One forward pass: how likely is it that the token at `site` is one of the `answers`?"""
 
-        return left_to_right.run(args)
-    options = settings(Options, args)
-    device = devices.start(options.device)
+    ids: list[int]
+    site: int
+    answers: list[int]
+    shift: int
 
-    # The data: only the sentences. Their logical forms serve to make the probes.
-    dataset, rows, dev_rows = measures.load_data(args)
 
-    # A BERT for each recipe, and their tokenizer.
-    recipes = {name: choose_recipe(name, options) for name in args.recipe}
-    models = {name: build_model(name, recipe, args.model).to(device) for name, recipe in recipes.items()}
-    tokenizer = t5_load.load_tokenizer(args.model)
-    meter = Meter(models[args.recipe[0]], tokenizer)  # a Meter measures surprisal; this one only tokenizes
+@torch.inference_mode()
+def surprisal_of(model: Model, queries: Sequence[Query], max_tokens: int = 4096) -> list[float]:
+    """In bits. A batch has sentences of one length."""
+    device = model.embedding.weight.device
+    model.eval()
+    bits = [0.0] * len(queries)
+    for group in data.by_length([len(query.ids) for query in queries], max_tokens, max_padding=0):
+        batch = [queries[i] for i in group]
+        ids = pad([query.ids for query in batch]).to(device)  # (B, S)
+        shifts = torch.tensor([[query.shift] for query in batch], device=device)  # (B, 1)
+        places = torch.tensor([row * ids.shape[1] + query.site for row, query in enumerate(batch)], device=device)
+        log_p = model.logits(model.encode(ids, shifts, places)).log_softmax(-1).cpu()  # (B, V), at the masks
+        for i, row in zip(group, log_p, strict=True):
+            bits[i] = max(0.0, -row[queries[i].answers].logsumexp(0).item() / math.log(2))
+    return bits
 
-    # Encode. A training sentence is masked anew each time that it is drawn, and dev once, alike for every run.
-    corrupt = masker(meter.mask, meter.model.config.vocab_size)
-    examples = encode(rows, meter, "shifted" in recipes)
-    rng = random.Random(0)
-    dev = [corrupt(example, rng) for example in encode(dev_rows, meter, "shifted" in recipes)]
-    dev_tokens = [token for example in dev for token in example.target if token != IGNORE]  # for a unigram baseline
-    probe_sets = measures.sources_of(dataset, rows, args.per_cell, meter.is_one_token)
 
-    # Train, measure and save.
-    folders = {name: folder_for(name, args, dataset) for name in recipes}
-    for name, recipe in recipes.items():
-        model, folder = models[name], folders[name]
-        flags = {"arch": "bert", "recipe": name, "model": args.model, "per_cell": args.per_cell} | asdict(recipe)
-        with training_run.open_run(folder, "mlm", flags, dataset, options) as record:
-            if record["finished"]:
-                continue
-            if recipe.epochs:
-                precision = training_run.settle_precision(folder, record, device, options.precision)
-                notice(f"training `{name}` on {len(rows):,} sentences of {dataset.name}, on {device} in {precision}")
-                state = training.train(model, examples, dev, recipe, folder, options, corrupt, precision)
-            else:
-                state = State(dev_loss=training.mean_loss(model, dev))
-            measures.write_surprisal(folder, Meter(model, tokenizer), probe_sets, rows, dev_tokens)
-            record["vocabulary"] = measures.vocabulary(rows) if recipe.epochs else None
-            training_run.finish(folder, record, model, tokenizer, state, revision=hub.revision(args.model))
-    measures.print_tables(folders)
+class Meter:
+    """Measures a BERT's surprisal at probes."""
+
+    masked = True  # it sees both sides of the word
+    takes_shift = True  # it has position numbers, which can be raised
+
+    def __init__(self, model: Bert, tokenizer: Tokenizer) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        ids = tokenizer.get_vocab()
+        if not ids.keys() >= {"[CLS]", "[SEP]", MASK} or ids.get("[PAD]") != data.PAD:
+            raise UserError("the tokenizer needs [CLS], [SEP], [MASK], and [PAD] as token 0")
+        self.start, self.end, self.mask = ids["[CLS]"], ids["[SEP]"], ids[MASK]
+        self.codec = data.Codec(tokenizer)
+
+    def pieces(self, text: str) -> list[int]:
+        return [token for word in text.split() for token in self.codec.word(word)]
+
+    def target(self, probe: Probe) -> list[int]:
+        return self.pieces(probe.target)
+
+    def queries(self, probe: Probe) -> list[Query]:
+        """One for each token of the target: it is given those before it, and those after it stay masked."""
+        before, after = map(self.pieces, probe.sentence.split(MASK))
+        target = self.target(probe)
+        queries = []
+        for i, token in enumerate(target):
+            ids = [self.start, *before, *target[:i], *[self.mask] * (len(target) - i), *after, self.end]
+            if len(ids) + probe.shift > self.model.config.max_position_embeddings:
+                raise UserError(f"{probe.sentence[:40]!r}... takes more positions than the model has")
+            queries.append(Query(ids, 1 + len(before) + i, [token], probe.shift))
+        return queries
+
+    def word(self, items: Sequence[Probe]) -> list[float]:
+        """The surprisal of each probe's target."""
+        asked = [self.queries(probe) for probe in items]
+        bits = iter(surprisal_of(self.model, [query for queries in asked for query in queries]))
+        return [sum(islice(bits, len(queries))) for queries in asked]
+
+    def any_of(self, items: Sequence[Probe], words: Sequence[str]) -> list[float]:
+        """The surprisal that each mask is one of these one-token words."""
+        answers = [self.pieces(word)[0] for word in words]
+        return surprisal_of(self.model, [self.queries(probe)[0]._replace(answers=answers) for probe in items])
+
+
+# Each subject probe, and the object probe that shares its words.
+PAIRS = {"subject_pp": "object_pp", "embedded_subject_pp": "object_pp"}
+PAIRS |= {f"{place}_{kind}": f"object_{kind}" for kind in ("animate", "thing") for place in list(probes.PLACES)[1:]}
+
+
+def measure(task: Task, dataset: data.Dataset, rows: list[Row], per_cell: int) -> Record:
+    """A run's surprisal.json: the mean and interval of each cell of probes, beside chance and a count of tokens."""
+    meter = task.meter
+    counts = Counter(token for row in rows for token in meter.pieces(as_normally_written(row.sentence)))
+    size = meter.model.config.vocab_size
+    total = counts.total() + size  # each token's count is raised by one
+
+    def unigram(tokens: list[int]) -> float:
+        return sum(math.log2(total / (counts[token] + 1)) for token in tokens)
+
+    prepositions = sorted({word for row in rows for word in probes.prepositions(row.lf)}) if meter.masked else []
+    result: Record = {"unit": "bits", "source": runs.source_hash(), "prepositions": prepositions}
+    result |= {"uniform": math.log2(size), "unigram": unigram(task.dev_tokens) / max(1, len(task.dev_tokens))}
+    sources = {"held_out": probes.held_out(dataset, per_cell), "generated": generated_probes(meter, rows, per_cell)}
+    for source, items in sources.items():
+        cells = defaultdict(list)
+        for probe in items:
+            if meter.takes_shift or not probe.shift:
+                cells[probe.structure, probe.depth].append(probe)
+        result[source] = {"cells": defaultdict(dict), "pairs": {}}
+        bits = {}
+        for (structure, depth), cell in sorted(cells.items()):
+            bits[structure] = meter.word(cell)
+            baseline = unigram([token for probe in cell for token in meter.target(probe)]) / len(cell)
+            entry = {"n": len(cell), "unigram": round(baseline, 4), "word": rounded_interval(bits[structure])}
+            if prepositions and "pp" in structure:
+                entry["any"] = rounded_interval(meter.any_of(cell, prepositions))
+            result[source]["cells"][structure][str(depth)] = entry
+        for subject, other in PAIRS.items():
+            if source == "generated" and subject in bits:  # held-out sentences do not come in pairs
+                gaps = [a - b for a, b in zip(bits[subject], bits[other], strict=True)]
+                result[source]["pairs"][subject] = {"gap": mean_interval(gaps), "p": paired_test(gaps)}
+    return result
+
+
+def generated_probes(meter: Any, rows: list[Row], per_cell: int) -> list[Probe]:
+    """A BERT's have only words of one token, so that a word's place is its position."""
+    items = []
+    try:
+        lexicon = probes.lexicon_of(rows, lambda word: not meter.takes_shift or len(meter.pieces(word)) == 1)
+        items += probes.generate(lexicon, rows, per_cell=per_cell)
+        for name in probes.FAMILIES:
+            items += probes.family(name, lexicon, rows, per_cell=per_cell)
+    except UserError as error:
+        notice(f"{error}; so some probes are left out", once=True)
+    if {word.lower() for probe in probes.PAPERS_PAIR for word in probe.whole.split()} <= set(vocabulary(rows)):
+        items += probes.PAPERS_PAIR
+    return items
+
+
+def rounded_interval(values: list[float]) -> list[float]:
+    return [round(x, 4) for x in mean_interval(values)]
+
+
+def as_normally_written(sentence: str) -> str:
+    """COGS sets its full stop apart, which surprises a pretrained model. BERT gets the same tokens either way."""
+    return re.sub(r" (?=[.,?!](?: |$))", "", sentence)
+
+
+def vocabulary(rows: list[Row]) -> list[str]:
+    return sorted({word.lower() for row in rows for word in data.words(row.sentence)})
+
+
+# ---------------------------------------------------------------- Tables 1 to 3
+
+TABLES = {  # each row's label, and the structure and depth of its probes
+    "Table 1. Surprisal at the preposition": {
+        "object PP": ("object_pp", 1),
+        "subject PP": ("subject_pp", 1),
+        "subject PP, at the object's position": ("embedded_subject_pp", 1),
+    },
+    "Table 2. Surprisal at the last `that`": {f"CP depth {depth}": ("cp", depth) for depth in (1, 2, 3, 4, 12)},
+    "Table 3. Surprisal at the last preposition": {f"PP depth {d}": ("pp", d) for d in (1, 2, 3, 4, 5, 6, 12)},
+}
+
+
+def bits_at(surprisal: Record, structure: str, depth: int = 1) -> list[float]:
+    """A cell's mean and the half-width of its interval, or nothing if it was not measured."""
+    return surprisal["generated"]["cells"].get(structure, {}).get(str(depth), {}).get("word", [])
+
+
+def tables_1_to_3(measured: dict[str, Record], dataset: data.Dataset) -> list[Table]:
+    """A column for each run, beside the paper's."""
+    theirs = published.SURPRISAL if dataset.benchmark == published.SURPRISAL_DATA else {}
+    note = "Bits, mean ± 95% interval over probes. "
+    note += "The paper states no unit." if theirs else f"{Path(dataset.name).name} is not the paper's data, COGS."
+    header = ["", "published", *("ours, as stated" if name == "paper" else name for name in measured)]
+    tables = []
+    for title, places in TABLES.items():
+        body = []
+        for label, place in places.items():
+            cells = [bits_at(surprisal, *place) for surprisal in measured.values()]
+            if all(cells):
+                body.append([label, str(theirs.get(place, "")), *(f"{mean:.2f} ± {half:.2f}" for mean, half in cells)])
+        if body:
+            tables.append(Table(title, header, body, note))
+    return tables
+
+
+def conclusion(measured: dict[str, Record]) -> str:
+    rest = "Each run's tables.txt has every probe that was measured."
+    if not all(bits_at(surprisal, "pp") for surprisal in measured.values()):
+        return f"This data gives no probes for Tables 1 to 3. {rest}"
+
+    def rise(low: tuple[str, int], high: tuple[str, int]) -> dict[str, float]:
+        return {name: bits_at(run, *high)[0] - bits_at(run, *low)[0] for name, run in measured.items()}
+
+    def listed(low: tuple[str, int], high: tuple[str, int]) -> str:
+        ours = ", ".join(f"{bits:+.1f} ({name})" for name, bits in rise(low, high).items())
+        return f"{ours}, where the paper has {published.SURPRISAL[high] - published.SURPRISAL[low]:+.1f}"
+
+    pair = ("object_pp", 1), ("subject_pp", 1)
+    name, gap = max(rise(*pair).items(), key=lambda item: item[1])
+    left = rise(pair[0], ("embedded_subject_pp", 1))[name]
+    sentences = [f"On a subject in place of an object, a PP's surprisal in bits changes by {listed(*pair)}."]
+    if gap >= 0.5:
+        source = "most of it comes from the word's position" if left < gap / 2 else "position does not explain it"
+        sentences.append(f"Of {name}'s gap of {gap:.1f}, {left:.1f} is left at the object's position, so {source}.")
+    depths = f"CP depth 1 to 4 it changes by {listed(('cp', 1), ('cp', 4))}"
+    sentences.append(f"From {depths}; and from PP depth 1 to 6 by {listed(('pp', 1), ('pp', 6))}.")
+    notice(rest)
+    return "\n".join(sentences)
+
+
+def all_cells(surprisal: Record) -> str:
+    """A run's tables.txt, with the controls and any probes of your own."""
+    tables = []
+    note = "Bits, mean ± 95% interval. The unigram is a count of training's tokens."
+    for source, title in ("generated", "Generated probes"), ("held_out", "The data set's own held-out sentences"):
+        rows = []
+        for structure, by_depth in surprisal[source]["cells"].items():
+            for depth, cell in by_depth.items():
+                bits = ["{:.2f} ± {:.2f}".format(*cell[key]) for key in ("word", "any") if key in cell]
+                rows.append([structure, depth, str(cell["n"]), f"{cell['unigram']:.2f}", *bits])
+        tables.append(Table(title, ["probe", "depth", "n", "unigram", "the word", "any preposition"], rows, note))
+    pairs = surprisal["generated"]["pairs"]
+    rows = [
+        [name, PAIRS[name], "{:.2f} ± {:.2f}".format(*pairs[name]["gap"]), f"{pairs[name]['p']:.2g}"] for name in pairs
+    ]
+    tables.append(
+        Table("Pairs with the same words", ["probe", "minus", "bits", "p"], rows, "p is of a sign-flip test.", 2)
+    )
+    return "\n".join(table.text() for table in tables if table.rows)
+
+
+def parse_flags(argv: Argv) -> argparse.Namespace:
+    flags = Flags(__doc__)
+    add = flags.add_argument
+    add("--recipe", action="extend", nargs="+", choices=RECIPES, help="may be several; --out is then the parent")
+    add("--arch", choices=("bert", "t5", "gpt2", "cbr"), default="bert", help="the kind of model (bert)")
+    add("--model", metavar="HUB_NAME_OR_DIR", help="the BERT to start from or to copy, or the model to probe")
+    add("--per-cell", type=number(int, 1), default=probes.PER_CELL, help=f"probes of each kind ({probes.PER_CELL})")
+    add("--attention", choices=("learnt", "uniform", "none"), help="for cbr: uniform and none are ablations (learnt)")
+    add("--alpha", type=number(float, 0), help="for cbr: the weight of the supertag loss (1, or 0 without LFs)")
+    add_training_flags(flags, "cogs")
+    args = flags.parse_args(argv)
+    if args.arch != "cbr":
+        refuse_flags(args, "--attention --alpha", "is for --arch cbr")
+    if args.arch in ("t5", "gpt2") or args.recipe == ["pretrained"]:
+        refuse_flags(
+            args, "--epochs --lr --batch-size --dropout --max-steps --minutes", "is for a model that is trained"
+        )
+    args.seed = args.seed or 0
+    if args.arch == "bert":
+        args.model = args.model or t5_load.BERT_TINY
+    if args.arch == "bert" and not args.recipe:
+        args.recipe = ["paper", "continued", "converged", "pretrained"]
+    args.recipe = args.recipe or []
+    return args
 
 
 if __name__ == "__main__":

@@ -10,13 +10,15 @@ import torch
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 import data
-import grammar
 import t5_load
 import train_mlm
 import train_seq2seq
-from cli import UserError
 from model import T5, Bert, BertConfig, T5Config
-from reader import tsv
+from nanocogs.cli import UserError
+from nanocogs.datasets import builtin
+from nanocogs.files import tsv
+from nanocogs.hub import fetch
+from nanocogs.parsers.word_level import word_tokenizer
 
 ROOT = Path(__file__).parent.parent
 COGS_SETS = "cogs", "recogs_v1", "recogs_v2", "recogs_positional_index"
@@ -32,7 +34,7 @@ def absent(reason):
 def real(name):
     if not (Path(os.environ.get("NANOCOGS_DATA", "/nowhere")) / name).is_dir():
         absent(f"NANOCOGS_DATA does not name a folder that holds {name}")
-    return data.find(name, name)
+    return data.find(name)
 
 
 def outside_check(name):
@@ -45,8 +47,8 @@ def outside_check(name):
 @functools.cache  # without a network, each try takes a while
 def hub_fault(name):
     try:
-        t5_load.fetch(name, "config.json")
-        t5_load.fetch(name, "model.safetensors")
+        fetch(name, "config.json")
+        fetch(name, "model.safetensors")
     except UserError as error:
         return str(error)
 
@@ -84,7 +86,7 @@ def fails(capsys):
 @pytest.fixture(scope="session")
 def small_data(tmp_path_factory):
     """A data folder with a part of the builtin corpus."""
-    folder, corpus = tmp_path_factory.mktemp("small"), grammar.corpus()
+    folder, corpus = tmp_path_factory.mktemp("small"), builtin.corpus()
     parts = {"train": corpus["train"][-600:], "dev": corpus["dev"][:24], "test": corpus["test"][:24]}
     for split, rows in (parts | {"gen": corpus["gen"][::17]}).items():
         (folder / f"{split}.tsv").write_text(tsv(rows))
@@ -95,17 +97,18 @@ def small_data(tmp_path_factory):
 def small_t5(tmp_path_factory):
     """A folder like the hub's T5s, which knows the builtin corpus's words."""
     folder = tmp_path_factory.mktemp("t5")
-    tokenizer = t5_load.word_tokenizer(f"{row[0]} {row[1]}" for rows in grammar.corpus().values() for row in rows)
+    tokenizer = word_tokenizer(f"{row[0]} {row[1]}" for rows in builtin.corpus().values() for row in rows)
     torch.manual_seed(0)
     t5_load.save(folder, T5(T5Config(tokenizer.get_vocab_size(), 32, 8, 64, 2, 2, 4)), tokenizer)
     return folder
 
 
 @pytest.fixture(scope="session")
-def tagger_run(tmp_path_factory):
+def tagger_run(tmp_path_factory, small_t5):
+    """A finished run that gets some of gen right. Copy it before you change it."""
     folder = tmp_path_factory.mktemp("runs") / "tagger"
-    flags = "--size tiny --head tagger --data builtin --max-steps 300 --lr 1e-3 --batch-size 32 --out"
-    train_seq2seq.main(args(*flags.split(), folder))
+    flags = "--head tagger --init random --data builtin --max-steps 150 --lr 5e-3 --batch-size 32 --dropout 0 --out"
+    train_seq2seq.main(args(*flags.split(), folder, "--model", small_t5))
     return folder
 
 
@@ -113,7 +116,7 @@ def tagger_run(tmp_path_factory):
 def small_bert(tmp_path_factory):
     """A folder like the hub's BERT-tiny, in which `ladder` is two word pieces."""
     folder = tmp_path_factory.mktemp("bert")
-    words = {word.lower() for rows in grammar.corpus().values() for row in rows for word in row[0].split()}
+    words = {word.lower() for rows in builtin.corpus().values() for row in rows for word in row[0].split()}
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "lad", "##der", "zebra", *sorted(words - {"ladder"})]
     tokenizer = Tokenizer.from_str(BertWordPieceTokenizer({token: i for i, token in enumerate(tokens)}).to_str())
     torch.manual_seed(0)
@@ -125,6 +128,6 @@ def small_bert(tmp_path_factory):
 @pytest.fixture(scope="session")
 def mlm_run(tmp_path_factory, small_bert):
     folder = tmp_path_factory.mktemp("runs") / "mlm"
-    flags = "--recipe converged --data builtin --epochs 3 --lr 5e-3 --per-cell 12 --model"
+    flags = "--recipe converged --data builtin --epochs 2 --lr 5e-3 --per-cell 6 --model"
     train_mlm.main(args(*flags.split(), small_bert, "--out", folder))
     return folder

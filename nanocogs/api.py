@@ -1,0 +1,210 @@
+"""The Python API, which __init__.py hands out."""
+
+import argparse
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import data
+import evaluate
+from data import Row
+from nanocogs import parsing, results, runs
+from nanocogs.cli import QUIET, UserError, os_fault
+from nanocogs.files import Record
+
+if TYPE_CHECKING:
+    import torch
+
+
+@contextmanager
+def _as_library() -> Iterator[None]:
+    token = QUIET.set(True)
+    try:
+        yield
+    except OSError as error:
+        raise UserError(os_fault(error)) from error
+    finally:
+        QUIET.reset(token)
+
+
+def _texts(values: Any, what: str) -> list[str]:
+    texts = _list(values, what)
+    for value in texts:
+        if not isinstance(value, str):
+            raise UserError(f"a {what} must be a str, and not {type(value).__name__}")
+    return texts
+
+
+def _list(values: Any, what: str) -> list[Any]:
+    """Looping over a str gives letters, over a dict or a DataFrame names, and over a set any order."""
+    if (
+        isinstance(values, str | Mapping | set | frozenset)
+        or hasattr(values, "columns")
+        or not isinstance(values, Iterable)
+    ):
+        raise UserError(f"expected a list of {what}s, and got {type(values).__name__}")
+    return list(values)
+
+
+def _row(row: Any) -> Row:
+    if isinstance(row, Mapping):
+        if "sentence" not in row or "lf" not in row:
+            raise UserError(f"a row that is a dict needs the keys sentence and lf, and this one has {list(row)}")
+        row = [row["sentence"], row["lf"], row.get("category", "all")]
+    cells = _texts(row, "cell")
+    if len(cells) != len(Row._fields):
+        raise UserError("each row must be a sentence, a gold output and a category")
+    return Row(*cells)
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise UserError(f"expected a name or a path, and got {type(value).__name__}")
+    return os.path.expanduser(value)
+
+
+class Dataset:
+    """Its splits are train, and any of dev, test and gen."""
+
+    def __init__(self, found: data.Dataset) -> None:
+        self._found = found
+        self.name = found.name
+
+    def has(self, split: str) -> bool:
+        return self._found.has(split)
+
+    def rows(self, split: str) -> list[Row]:
+        with _as_library():
+            return self._found.rows(split)
+
+
+@_as_library()
+def dataset(name: str | Path) -> Dataset:
+    """A data set by its name, or a folder. A published one is downloaded into the cache on first use."""
+    return Dataset(data.find(_path(name)))
+
+
+class Parser:
+    """A finished run of train_seq2seq.py. `record` is its run.json."""
+
+    def __init__(
+        self, folder: Path, device: str | None, precision: str, constrain: bool, fresh_variables: bool | None
+    ) -> None:
+        self.record = runs.read(folder, "parser")
+        if not self.record["finished"]:
+            raise UserError(f"{folder} is unfinished: repeat its training command with --resume")
+        rule = parsing.rules_of(self.record)[-1]
+        if fresh_variables is not None:
+            rule = "fresh" if fresh_variables else "greedy"
+        self._decoding = parsing.Decoding(rule, constrain=constrain)
+        self._parser = parsing.open_parser(runs.Run(folder, self.record), device, precision)
+
+    @_as_library()
+    def parse(self, sentence: str) -> str:
+        return self._parser.parse_one(self._parser.typed(*_texts([sentence], "sentence")), self._decoding)
+
+    @_as_library()
+    def parse_all(self, sentences: Iterable[str]) -> list[str]:
+        """In batches. A sentence that is empty, or has no parse, gives ""."""
+        typed = [self._parser.typed(sentence) for sentence in _texts(sentences, "sentence")]
+        lfs = {"": ""}
+        for batch in self._parser.batches([sentence for sentence in dict.fromkeys(typed) if sentence], self._decoding):
+            lfs |= zip(batch, (output.lf for output in self._parser.parse(batch, self._decoding)), strict=True)
+        return [lfs[sentence] for sentence in typed]
+
+    @_as_library()
+    def readings(self, sentence: str) -> list[dict[str, Any]]:
+        """For a grammar: each reading's `probability`, `bracketing` and `lf`, the likeliest first."""
+        return self._parser.readings(self._parser.typed(*_texts([sentence], "sentence")))
+
+
+class LanguageModel:
+    """A finished run of train_mlm.py, or a causal or masked model from the hub or a folder."""
+
+    def __init__(self, source: str, device: str | None, window: int | None = None, correct_boundaries: bool = False):
+        from nanocogs import devices
+        from nanocogs.surprisal.command import configure, open_model
+
+        self._meter = open_model(source, devices.choose(device))
+        configure(self._meter, window, correct_boundaries)
+
+    @_as_library()
+    def surprisal(self, sentence: str, target: str) -> float:
+        """In bits, of `target` in the place of the sentence's one [MASK]."""
+        _texts([sentence, target], "sentence or target")
+        return self._meter.word([self._meter.probe(sentence, target)])[0]
+
+    @_as_library()
+    def words(self, sentence: str) -> list[tuple[str, float]]:
+        """Each word's surprisal in bits: given those before it, or under a masked model, given all the others."""
+        from nanocogs.surprisal.sentences import check_text
+
+        check_text(self._meter, *_texts([sentence], "sentence"))
+        return self._meter.words([sentence])[0]
+
+    def regions(self, regions: Iterable[str]) -> list[tuple[str, float]]:
+        """The surprisal of each region of one text, which is the regions joined by spaces."""
+        from nanocogs.surprisal.sentences import by_region
+
+        texts = _texts(regions, "region")
+        return by_region(self.words(" ".join(texts)), texts)
+
+
+@_as_library()
+def load(
+    source: str | Path,
+    device: "str | torch.device | None" = None,
+    precision: str = "auto",
+    constrain: bool = True,
+    fresh_variables: bool | None = None,
+    window: int | None = None,
+    correct_boundaries: bool = False,
+) -> Any:
+    """A `Parser` or a `LanguageModel`, whichever `source` holds, with the options of the commands."""
+    folder = Path(_path(source))
+    device = None if device is None else str(device)
+    if precision not in ("auto", "fp32", "bf16"):
+        raise UserError(f"precision is auto, fp32 or bf16, and not {precision!r}")
+    is_model = (folder / "config.json").exists() or (isinstance(source, str) and not folder.exists())
+    if ((folder / "run.json").exists() or not is_model) and runs.read(folder)["kind"] == "parser":
+        return Parser(folder, device, precision, constrain, fresh_variables)
+    return LanguageModel(_path(source), device, window, correct_boundaries)
+
+
+class Score:
+    """`categories` has a Score for each. Printed, this is the table of evaluate.py, and `result` is its --json."""
+
+    def __init__(self, tally: Record, result: Record | None = None) -> None:
+        self.correct: int = tally["correct"]
+        self.total: int = tally["total"]
+        self.percent: float = tally["percent"]
+        self.causes: dict[str, int] = tally["causes"]
+        categories = result["categories"] if result else {}
+        self.categories: dict[str, Score] = {name: Score(part) for name, part in categories.items()}
+        self.result = result
+
+    def __repr__(self) -> str:
+        return evaluate.table_4({"": self.result}).text() if self.result else f"{self.correct}/{self.total}"
+
+
+def score(
+    rows: Iterable[Sequence[str] | Mapping[str, str]],
+    lfs: Iterable[str],
+    metric: str = "auto",
+    ignore_case: bool = False,
+) -> Score:
+    """One output for each row, in order. Outputs that are not LFs are scored by string match."""
+    lfs = _texts(lfs, "prediction")
+    gold = [_row(row) for row in _list(rows, "row")]
+    if len(gold) != len(lfs) or not gold:
+        raise UserError(f"there are {len(gold):,} rows and {len(lfs):,} predictions")
+    if metric not in ("auto", *results.METRICS):
+        raise UserError(f"there is no metric {metric!r}; there are auto, {', '.join(results.METRICS)}")
+    metric = evaluate.choose_metric(gold, metric)
+    verdicts = [evaluate.judge(row, lf, metric, ignore_case) for row, lf in zip(gold, lfs, strict=True)]
+    about = {"gold": f"{len(gold):,} rows", "split": None, "benchmark": None, "caveat": "", "metric": metric}
+    flags = argparse.Namespace(ignore_case=ignore_case, limit=None, skip=None, category=None, errors=0)
+    result = evaluate.summarize(verdicts, about, flags)
+    return Score(result["overall"], result)

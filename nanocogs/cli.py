@@ -1,0 +1,139 @@
+"""What every command shares: one error type, notices, checked flag values, and torchrun's processes."""
+
+import argparse
+import functools
+import io
+import math
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+Argv = Sequence[str] | None
+T = TypeVar("T")
+_TORCHRUN = all(map(os.environ.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")))  # others set some of these
+RANK = int(os.environ["RANK"]) if _TORCHRUN else 0  # this process's number. Only process 0 prints and writes
+WORLD = int(os.environ["WORLD_SIZE"]) if _TORCHRUN else 1  # how many there are
+QUIET = ContextVar("QUIET", default=False)  # the Python API gives no notices
+_SAID: set[str] = set()
+
+
+class UserError(Exception):
+    """A fault outside the program. `command` prints it as one line."""
+
+
+class Flags(argparse.ArgumentParser):
+    """A script's flags, with its docstring as the help and a one-line complaint about a bad value."""
+
+    def __init__(self, doc: str | None) -> None:
+        super().__init__(description=doc, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see --help)")
+
+
+def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    """An argparse type: a finite int or float in [low, high]."""
+
+    def convert(text: str) -> Any:
+        value = kind(text)
+        if not low <= value <= high or value == math.inf:
+            bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+            raise argparse.ArgumentTypeError(f"must be {bounds}, not {text}")
+        return value
+
+    convert.__name__ = kind.__name__  # argparse names the type in its own message
+    return convert
+
+
+def refuse_flags(args: argparse.Namespace, names: str, why: str) -> None:
+    """Stop if any of these flags was given. `why` ends the message, as in "--top-p needs --sample"."""
+    for name in names.split():
+        value = getattr(args, name.removeprefix("--").replace("-", "_"))
+        if value is not None and value is not False:
+            raise UserError(f"{name} {why}")
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in order of rank."""
+    values = [value] * WORLD
+    if WORLD > 1:
+        import torch.distributed
+
+        torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with control characters spelt out so that they cannot drive a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def notice(message: str, once: bool = False) -> None:
+    if RANK == 0 and not QUIET.get() and not (once and message in _SAID):
+        _SAID.add(message)
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    for size, unit in (86400, "days"), (3600, "h"), (60, "min"):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+@functools.cache
+def cpu_info() -> str:
+    return Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+
+
+def processor() -> str:
+    name = re.search(r"model name\s*: (.*)", cpu_info())
+    return f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores"
+
+
+def os_fault(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch raises a RuntimeError, with other words on each kind of device."""
+    return isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error)
+
+
+def command(main: Callable[[Argv], None]) -> Callable[..., None]:
+    """Wrap a script's main so that outside faults end in one line and a non-zero exit. Bugs keep their traceback."""
+
+    @functools.wraps(main)
+    def guarded(argv: Argv = None) -> None:
+        _SAID.clear()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it would be cp1252
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        try:
+            return main(argv)
+        except KeyboardInterrupt:
+            notice("interrupted")
+            sys.exit(130)
+        except BrokenPipeError:  # as in `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+        except UserError as error:
+            cause = str(error)
+        except OSError as error:
+            cause = os_fault(error)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            cause = "out of memory: use a smaller model, or a --device that has more"
+        print(f"error: {printable(cause)}", file=sys.stderr)
+        sys.exit(1)
+
+    return guarded

@@ -1,0 +1,87 @@
+"""Fresh variables: a cure for greedy decoding's habit of giving two things one name.
+
+ReCOGS names variables at random, so a model that is about to name a new thing spreads its probability over 60 numbers,
+and a used number can come out on top. T5's tokenizer makes that worse: 0, 57, 58 and 59 all begin with one piece,
+which so has four numbers' probability. Here "any unused number" competes as one choice, since the metric ignores a
+variable's name. The rule knows nothing of grammar or of gold.
+"""
+
+import re
+from collections import Counter, defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from data import Codec, Row
+from model import Rule
+from nanocogs.cli import UserError
+from nanocogs.files import Record
+
+
+def describe(rows: list[Row]) -> Record:
+    """For a run's record: the numbers in training's LFs, the words that they follow, and whether they are random."""
+    rows = rows[:: len(rows) // 5000 + 1]
+    pairs = [pair for row in rows for pair in pairwise(row.lf.split())]
+    before_numbers = Counter(before for before, word in pairs if word.isdecimal())
+    before_others = Counter(before for before, word in pairs if not word.isdecimal())
+    names = {word for _, word in pairs if word.isdecimal()}
+
+    # They are not random if the first noun's number is its place in the sentence, or is mostly the same.
+    firsts = [(row, found) for row in rows if (found := re.search(r"(\w+) \( (\d+) \)", row.lf))]
+    by_place = sum(found[1] in row.sentence.split()[max(0, int(found[2]) - 1) :][:2] for row, found in firsts)
+    by_order = max(Counter(found[2] for _, found in firsts).values(), default=0)
+    numbers = {"names": sorted(names), "after": sorted(before_numbers - before_others)}
+    return {"numbers": numbers, "random_variables": 2 * max(by_place, by_order) < len(firsts)}
+
+
+class Numbers(NamedTuple):
+    """How the variables are spelt, in tokens."""
+
+    after: set[int]  # a number nearly always follows these
+    whole: list[int]  # each is a number
+    shared: list[int]  # each only begins numbers
+
+    @staticmethod
+    def of(numbers: Record, codec: Codec) -> "Numbers":
+        spellings = [codec.word(name) for name in numbers["names"]]
+        whole = {tokens[0] for tokens in spellings if len(tokens) == 1}
+        after = {codec.word(word)[-1] for word in numbers["after"]}
+        if not after or not whole:
+            raise UserError(
+                "this run's outputs have no variables that stand as words, as in `agent ( 3 , 1 )`: use --greedy"
+            )
+        return Numbers(after, sorted(whole), sorted({tokens[0] for tokens in spellings} - whole))
+
+
+def rule(numbers: Numbers, base: Rule, pool: bool = True) -> Rule:
+    """`base` chooses each token. Where it writes a number, this chooses which.
+
+    Without `pool` it is the control: the likeliest number that has a token of its own.
+    """
+    firsts = sorted(numbers.whole + numbers.shared)  # the first token of each number
+    is_whole = torch.tensor([token in numbers.whole for token in firsts])
+    used_by_row: dict[int, Tensor] = defaultdict(lambda: torch.zeros(len(firsts), dtype=torch.bool))
+
+    def name(p: Tensor, used: Tensor) -> int:
+        """Given each first token's share of the numbers' probability."""
+        if not pool:
+            return int((p * is_whole).argmax())
+        free = is_whole & ~used
+        if p.max() > 0.5 or not free.any():  # a model that is sure of a name is left alone
+            return int(p.argmax())
+        is_new = p[~used].sum() > (p * used).max()
+        return int((p * (free if is_new else used)).argmax())
+
+    def choose(logits: Tensor, rows: list[int], outputs: list[list[int]]) -> list[int]:
+        tokens = base(logits, rows, outputs)
+        p = logits[:, firsts].float().softmax(-1).cpu()  # (rows, numbers)
+        for i, row in enumerate(rows):
+            if outputs[row] and outputs[row][-1] in numbers.after and tokens[i] in firsts:
+                chosen = name(p[i], used_by_row[row])
+                used_by_row[row][chosen] = True
+                tokens[i] = firsts[chosen]
+        return tokens
+
+    return choose

@@ -1,0 +1,127 @@
+"""A run of --arch grammar as a parser, with the methods of network.Parser. It needs no torch."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import data
+from data import parse
+from evaluate import exact_match
+from nanocogs import parsing, runs
+from nanocogs.cli import UserError, notice, processor
+from nanocogs.files import Record, read_json
+from nanocogs.grammar import chart, rules
+from nanocogs.grammar.induction import MAX_WORDS
+from nanocogs.logical_form import canonical, spell
+from nanocogs.parsing import Decoding, Output
+from nanocogs.results import Verdict
+
+BATCH = 2000  # sentences
+MAX_READINGS = 1000
+
+
+def _sorted_and_renumbered(lf: str) -> str:
+    """The form in which SLOG's authors compare two LFs."""
+    return canonical(" AND ".join(sorted(map(spell, parse(lf))))) or lf
+
+
+class Parser:
+    is_slow = False
+
+    def __init__(self, run: runs.Run) -> None:
+        self.run = run
+        self.record = run.record
+        self.machine = {"hardware": processor(), "device": "cpu", "precision": ""}
+        path = run.folder / "grammar.json"
+        try:
+            self.grammar = rules.Grammar.from_json(read_json(path))
+            self.chart = chart.Chart(self.grammar)
+        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+            raise UserError(f"{path} is not a grammar that train_seq2seq.py wrote") from error
+
+    def words(self, sentence: str) -> list[str]:
+        words = data.words(sentence)
+        if len(words) > MAX_WORDS:
+            raise UserError(f"{sentence[:40]!r}... has {len(words):,} words; the limit is {MAX_WORDS}")
+        return words
+
+    def batches(self, sentences: Sequence[str], decoding: Decoding) -> Iterator[list[str]]:
+        for sentence in sentences:
+            self.words(sentence)
+        return (list(sentences[i : i + BATCH]) for i in range(0, len(sentences), BATCH))
+
+    def typed(self, text: str) -> str:
+        """As it was written, if that parses: a bare noun phrase has no full stop."""
+        written = " ".join(data.words(text))
+        tidied = parsing.typed(text, self.record | {"inputs": "words"})
+        return written if written == tidied or self.parse([written], Decoding())[0].lf else tidied
+
+    def trees(self, sentence: str) -> Iterator[tuple[float, rules.Tree]]:
+        try:
+            return chart.readings(self.chart.parse(self.words(sentence)))
+        except chart.NoParse as why:
+            raise UserError(f"cannot parse {sentence[:60]!r}{'...' * (len(sentence) > 60)}: {why}") from None
+
+    def best(self, sentence: str) -> tuple[str, list[str]]:
+        """Its LF, and the words that were taken for new nouns."""
+        if sentence in self.grammar.primitives:
+            return self.grammar.primitives[sentence], []
+        _, tree = next(self.trees(sentence))
+        return rules.logical_form(self.grammar, tree), [node.head.word for node in tree.nodes() if node.head.new]
+
+    def parse(self, sentences: Sequence[str], decoding: Decoding) -> list[Output]:
+        parsing.refuse_other_rules(decoding, "a grammar")
+        outputs = []
+        for sentence in sentences:
+            try:
+                outputs.append(Output(self.best(sentence)[0]))
+            except UserError:
+                outputs.append(Output(""))
+        return outputs
+
+    def parse_one(self, sentence: str, decoding: Decoding) -> str:
+        parsing.refuse_other_rules(decoding, "a grammar")
+        if not sentence:
+            raise UserError("the sentence is empty")
+        lf, new = self.best(sentence)
+        if new:
+            notice(f"taken as new nouns or names: {' '.join(dict.fromkeys(new))}")
+        return lf
+
+    def readings(self, sentence: str) -> list[dict[str, Any]]:
+        """Trees that mean the same are one reading."""
+        if sentence in self.grammar.primitives:
+            return [{"probability": 1.0, "bracketing": sentence, "lf": self.grammar.primitives[sentence]}]
+        found: dict[frozenset[str], dict[str, Any]] = {}
+        trees = self.trees(sentence)
+        for probability, tree in islice(trees, min(MAX_READINGS, 20 * MAX_READINGS // len(sentence.split()))):
+            lf = rules.logical_form(self.grammar, tree)
+            reading = {"probability": 0.0, "bracketing": rules.bracketing(tree), "lf": lf}
+            found.setdefault(frozenset(lf.split(" AND ")), reading)["probability"] += probability
+        if next(trees, None):
+            notice(f"only the {len(found):,} likeliest readings are listed")
+        return list(found.values())
+
+    def used_number_ratio(self, dataset: data.Dataset) -> float:
+        raise UserError("--number-ratio needs a network that writes verbatim LFs")
+
+    def review(self, verdicts: list[Verdict], decoding: Decoding) -> tuple[list[Verdict], Record]:
+        reviewed = []
+        ambiguous = 0
+        for verdict in verdicts:
+            if verdict.cause and not verdict.prediction:
+                verdict = verdict._replace(cause="no parse")
+            elif verdict.cause and verdict.cause not in ("names or order", "other valid reading"):
+                readings = self.readings(verdict.row.sentence)
+                ambiguous += len(readings) > 1
+                if any(exact_match(verdict.row.lf, reading["lf"]) for reading in readings):
+                    verdict = verdict._replace(cause="another reading")
+            reviewed.append(verdict)
+        misses = sum(bool(verdict.cause) for verdict in reviewed)
+        caveat = f"{ambiguous:,} of the {misses:,} misses are sentences with more than one reading." if misses else ""
+        remarks: Record = {"ambiguous_misses": ambiguous, "remarks": caveat}
+        if self.record["data"]["benchmark"] == "slog":
+            right = sum(_sorted_and_renumbered(v.row.lf) == _sorted_and_renumbered(v.prediction) for v in verdicts)
+            remarks["sorted_match"] = right
+            remarks["remarks"] += f" By the match of SLOG's authors (sort, then renumber), {right:,} are right."
+        return reviewed, remarks

@@ -1,0 +1,102 @@
+"""--expose: before the pairs, the network learns sentences as mere strings, by restoring their masked words."""
+
+import argparse
+import math
+import random
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import data
+import t5_load
+import train_seq2seq
+from data import EOS, Codec, Example, Row
+from model import Model
+from nanocogs import downloads, probes, runs
+from nanocogs.cli import RANK, UserError, gather, notice
+from nanocogs.datasets import folders, nonce
+from nanocogs.files import Format, Record, read_json, write_json
+from nanocogs.parsers.word_level import SENTINELS
+
+MASKED, DEV_ROWS, PER_CELL = 0.15, 128, 30
+MASK = SENTINELS[-1]  # the frames' tags take the first ones
+
+
+def read(dataset: data.Dataset, args: argparse.Namespace) -> list[Row]:
+    """Only the sentences: any LFs in the file are left there."""
+    given = folders.read_rows(Path(args.expose), Format.of(args), bare=True)
+    rows = [Row(" ".join(data.words(row.sentence)), "", "") for row in given]
+    if not rows:
+        raise UserError(f"{args.expose} has no sentences")
+    if not args.allow_overlap:
+        data.refuse_overlap(dataset, {args.expose: rows})
+    return nonce.renamed(rows) if args.nonce else rows
+
+
+def flags(rows: list[Row]) -> Record:
+    return {"expose_checksum": downloads.blob_id("\n".join(row.sentence for row in rows).encode())}
+
+
+def train(
+    model: Model,
+    rows: list[Row],
+    pairs: list[Row],
+    codec: Codec,
+    recipe: train_seq2seq.Recipe,
+    run: runs.Run,
+    args: argparse.Namespace,
+) -> None:
+    """The stage ends when exposure-pending.json becomes exposure.json. From then on, any checkpoint is of the pairs."""
+    if len(codec.word(MASK)) != 1 or not codec.can_read(MASK):
+        raise UserError(f"--expose needs T5's spare token {MASK}, which this tokenizer lacks")
+    (mask,) = codec.word(MASK)
+
+    def corrupt(example: Example, rng: random.Random) -> Example:
+        """The target is still the whole sentence."""
+        tokens = [mask if rng.random() < MASKED else token for token in example.source[:-1]]
+        return Example([*tokens, EOS], example.target)
+
+    if gather((run.folder / "exposure.json").exists() or (run.folder / "exposure-pending.json").exists())[0]:
+        model.load_state_dict(t5_load.read_tensors(run.folder / "exposure.safetensors"))  # a checkpoint may be trimmed
+    else:
+        examples = [Example(ids, ids) for ids in (codec.source(row.sentence) for row in rows)]
+        rng = random.Random(0)
+        dev = [corrupt(example, rng) for example in examples[:: len(examples) // DEV_ROWS + 1]]
+        recipe = replace(recipe, patience=0)
+        if args.expose_steps:
+            recipe = replace(recipe, epochs=args.expose_steps, max_steps=args.expose_steps, minutes=None)
+        notice(f"first on {len(examples):,} sentences without LFs")
+        quiet_args = argparse.Namespace(**vars(args) | {"tensorboard": False})
+        state = train_seq2seq.train(model, examples, dev, recipe, run, quiet_args, corrupt)
+        facts = {"sentences": len(rows), "steps": state.steps, "seconds": round(state.seconds, 1)}
+        measured = {"loss": state.dev_loss, "surprisal": surprisal(model, pairs, rows, codec)}
+        if RANK == 0:
+            t5_load.write_tensors(run.folder / "exposure.safetensors", model.state_dict())
+            write_json(run.folder / "exposure-pending.json", facts | measured)
+        notice("then on the pairs")
+    if RANK == 0 and (run.folder / "exposure-pending.json").exists():
+        (run.folder / runs.CHECKPOINT).unlink(missing_ok=True)
+        (run.folder / "exposure-pending.json").replace(run.folder / "exposure.json")
+    gather(None)  # no process may find the old checkpoint
+    run.save(exposure=read_json(run.folder / "exposure.json"))
+
+
+def surprisal(model: Model, pairs: list[Row], exposed: list[Row], codec: Codec) -> dict[str, float]:
+    """Mean bits at the paper's sites: of the masked word, given the rest of the source and the words before it."""
+    items = []
+    with suppress(UserError):  # other data than COGS's has no such sites
+        lexicon = probes.lexicon_of(pairs, lambda word: len(codec.word(word)) == 1)
+        items = probes.generate(lexicon, pairs + exposed, per_cell=PER_CELL)
+    with_word = defaultdict(list)
+    without_word = defaultdict(list)  # a label that is not scored is not fed either, so we take a difference
+    for probe in (probe for probe in items if not probe.shift):
+        before, after = (list(codec.source(part)[:-1]) for part in probe.sentence.split(probes.MASK))
+        source = [*before, *codec.word(MASK), *after, EOS]
+        with_word[f"{probe.structure} {probe.depth}"].append(Example(source, before + codec.word(probe.target)))
+        without_word[f"{probe.structure} {probe.depth}"].append(Example(source, before))
+
+    def bits(examples: list[Example]) -> float:
+        return train_seq2seq.mean_loss(model, examples) * data.count_labels(examples) / len(examples) / math.log(2)
+
+    return {cell: round(bits(with_word[cell]) - bits(without_word[cell]), 4) for cell in with_word}
