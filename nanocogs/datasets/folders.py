@@ -5,20 +5,23 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
-from data import OLD_GEN, Dataset, Row, has_lfs, well_formed, words
+from data import OLD_GEN, SPLITTERS, Dataset, Row, share_of_lfs, well_formed
 from nanocogs import downloads
-from nanocogs.cli import UserError, notice
+from nanocogs.cli import UserError, counted, notice
 from nanocogs.datasets import builtin, reader
-from nanocogs.datasets.reader import AUTO, ID, NAMES, PARALLEL, SENTENCE, TERM, Columns, Table
+from nanocogs.datasets.reader import AUTO, ID, NAMES, SENTENCE, TERM, Columns, Table
 from nanocogs.downloads import CHECKSUMS, LOCKED, SPLITS
 from nanocogs.files import Format, Record, read_json, tsv
 
 HELD_OUT = 20, 1000  # without a dev file: hold out 1 sentence of train in 20, and at most 1,000
+PARALLEL = {"input": "output", "in": "out", "source": "target", "src": "tgt"}  # train.src goes with train.tgt
 MADE = "splits.json"  # in a folder that `nanocogs splits` wrote
 SAMPLED = "Its sampled training pairs hold the held-out structures, so this measures the grammar's bias, handed on."
 _NAMES = {role: NAMES[role] for role in ("sentence", "gold", "category")}
+_PHRASE = re.compile(r"[^\W\d]{2} [^\W\d]")
 
 
 class Builtin(Dataset):
@@ -26,7 +29,6 @@ class Builtin(Dataset):
         return split in SPLITS
 
     def rows(self, split: str, bare: bool = False) -> list[Row]:
-        self.file(split) if not self.has(split) else None
         return [Row(*row) for row in builtin.corpus()[split]]
 
     def content(self, split: str) -> bytes:
@@ -41,7 +43,7 @@ class Folder(Dataset):
     format: Format = AUTO
 
     def content(self, split: str) -> bytes:
-        return reader.content_of(self.file(split))
+        return _content(self.file(split))
 
     def rows(self, split: str, bare: bool = False) -> list[Row]:
         return read_rows(self.file(split), self.format, bare, quiet=self.name in CHECKSUMS)
@@ -61,21 +63,37 @@ class Folder(Dataset):
         record = super().record(splits)
         if self.format != AUTO:
             record["format"] = {flag: value for flag, value in asdict(self.format).items() if value}
-        made = Path(self.name) / MADE
-        if made.is_absolute() and made.is_file():
-            record["made"] = read_json(made).get("flags", {})
+        if not self.has("dev"):
+            record["dev_held_out"] = True
+        if made := self._made():
+            record["made"] = made.get("flags", {})
         return record
 
     def describe(self, split: str, trained_on: bool) -> Record:
         about = super().describe(split, trained_on)
-        made = self.record(()).get("made", {})
-        if not self.benchmark and _could_pass_for_a_benchmark(self):
+        flags = self._made().get("flags", {})
+        if not self.benchmark and self._could_pass_for_a_benchmark():
             about["caveat"] = f"{Path(self.name).name} is not the benchmark.{about['caveat']}"
-        if trained_on and made.get("sample"):
+        if trained_on and flags.get("sample"):
             about["caveat"] += f" {SAMPLED}"
-        if split == "gen" and made.get("fair"):
+        if split == "gen" and flags.get("fair"):
             about["caveat"] += " Its gen rows were drawn from the rules of --arch grammar."
         return about
+
+    def _made(self) -> Record:
+        path = Path(self.name) / MADE
+        return read_json(path) if path.is_absolute() and path.is_file() else {}
+
+    def _could_pass_for_a_benchmark(self) -> bool:
+        """True of a sampled set and of an altered copy of a published one; not of a user's own data."""
+        source = self._made().get("source", {})
+        published_files = {checksum for checksums in CHECKSUMS.values() for checksum in checksums}
+        for record in self.record(), source:
+            if Path(record.get("name", "")).name in ("builtin", *CHECKSUMS):
+                return True
+            if published_files & set(record.get("checksums", {}).values()) or record.get("made", {}).get("sample"):
+                return True
+        return "made" in source  # a split of a split, whose origin is not on record
 
 
 def find(name: str, given: Format) -> Dataset:
@@ -83,9 +101,9 @@ def find(name: str, given: Format) -> Dataset:
     if name == "builtin":
         return Builtin(name, {}, None)
     if name in CHECKSUMS:  # their layout is known, so `given` is for another file
-        return Folder(name, split_files(downloads.fetch(name)), name)
+        return Folder(name, _split_files(downloads.fetch(name)), name)
     path = Path(name)
-    files = {"train": path} if path.is_file() else split_files(path)
+    files = {"train": path} if path.is_file() else _split_files(path)
     if not files:
         known = ", ".join(["builtin", *CHECKSUMS])
         raise UserError(f"{name} is neither a file, a folder with train.tsv or train.src and .tgt, nor one of {known}")
@@ -94,106 +112,30 @@ def find(name: str, given: Format) -> Dataset:
     return Folder(str(path.resolve()), files, benchmark, given)
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    """The file of each split that a folder has; of parallel files, the sources. The last one found wins."""
-    files = {"gen": folder / LOCKED} if (folder / LOCKED).is_file() else {}
+def _split_files(folder: Path) -> dict[str, Path]:
+    """The file of each split that a folder has; of parallel files, the sources. The first one found wins."""
+    present = sorted(path for path in folder.glob("*") if path.is_file())
+    files = {}
     for split in SPLITS:
-        stems = ("val", "valid", "dev") if split == "dev" else (split,)
-        names = [name for stem in stems for side in PARALLEL for name in (f"{stem}.{side}", f"{side}-{stem}.txt")]
-        names += [f"tasks_{split}_*.txt", *(f"{split}.{end}" for end in ("txt", "json", "jsonl", "csv", "tsv"))]
-        for name in names:
-            for found in sorted(folder.glob(f"{name}.gz")), sorted(folder.glob(name)):
-                if len(found) > 1:
-                    raise UserError(f"{found[0]} and {found[1].name} could each be {split}: keep one in the folder")
-                if found and found[0].is_file():
-                    files[split] = found[0]
+        patterns = []
+        for stem in ("dev", "valid", "val", "validation") if split == "dev" else (split,):
+            patterns += [f"{stem}.{end}" for end in ("tsv", "csv", "jsonl", "json", "txt")] + [f"tasks_{stem}_*.txt"]
+            patterns += [name for side in PARALLEL for name in (f"{side}-{stem}.txt", f"{stem}.{side}")]
+        patterns = [name + end for name in patterns for end in ("", ".gz")] + ([LOCKED] if split == "gen" else [])
+        matches = [found for name in patterns if (found := [path for path in present if fnmatch(path.name, name)])]
+        if not matches:
+            continue
+        files[split], *rivals = matches[0]
+        if rivals:
+            raise UserError(f"{files[split]} and {rivals[0].name} could each be {split}: keep one in the folder")
+        if matches[1:]:
+            notice(f"{split} is {files[split]}; {matches[1][0].name} is not read", once=True)
     return files
-
-
-def _could_pass_for_a_benchmark(dataset: Dataset) -> bool:
-    """True of the builtin corpus, a sampled set and an altered copy of a published one; not of a user's own data."""
-    records = [dataset.record()]
-    made = Path(dataset.name) / MADE
-    if made.is_file():
-        records.append(read_json(made).get("source", {}))
-    published_files = {checksum for checksums in CHECKSUMS.values() for checksum in checksums}
-    for record in records:
-        if Path(record.get("name", "")).name in ("builtin", *CHECKSUMS):
-            return True
-        if published_files & set(record.get("checksums", {}).values()) or record.get("made", {}).get("sample"):
-            return True
-    return "made" in records[-1]  # a split of a split, whose origin is not on record
-
-
-def describe_file(path: Path) -> Record:
-    """What a result says of gold that is a file."""
-    content = reader.content_of(path) if path.is_file() else b""
-    caveat = f"This is {OLD_GEN}." if downloads.OLD_COGS_GEN in downloads.blob_ids(content) else ""
-    return {"gold": path.name, "split": None, "benchmark": None, "caveat": caveat, "checksum": downloads.blob_id(content)}
-
-
-def read_rows(path: Path, given: Format = AUTO, bare: bool = False, quiet: bool = False) -> list[Row]:
-    """The rows of a table or of parallel files. With `bare`, sentences alone will do."""
-    if reader.targets_of(path):
-        table, columns = reader.read_parallel(path, given)
-    else:
-        needed = ["sentence"] if bare else ["sentence", "gold"]
-        table, columns = reader.read_roles(path, given, _NAMES, needed, lambda table: _layout(table, bare), quiet=quiet)
-    if "gold" not in columns:
-        sentences = [cells[columns["sentence"]] for _, cells in table.rows]
-        return [Row(sentence, "", "all") for sentence in sentences if sentence]
-    rows = []
-    for _, cells in table.rows:
-        category = cells[columns["category"]] if "category" in columns else "all"
-        rows.append(Row(cells[columns["sentence"]], cells[columns["gold"]], category))
-    lfs = has_lfs(rows)
-    for (number, _), row in zip(table.rows, rows, strict=True):
-        if fault := _fault(row, lfs):
-            raise UserError(f"{path}:{number}: {fault}")
-    return rows
-
-
-def _layout(table: Table, bare: bool) -> Columns:
-    """The columns by their names; or else as sentence, output and category, if no name or cell speaks against it."""
-    named = reader.by_name(table, _NAMES, ["sentence"])
-    if "sentence" in named and ("gold" in named or bare):
-        return named
-    in_order = dict(zip(_NAMES, range(table.width), strict=False))
-    if table.width in (2, 3) and all(table.column(_NAMES[role]) == place for role, place in in_order.items()):
-        return in_order  # the header says so, though the inputs are numbers
-    header_agrees = table.header is None or (named and named.items() <= in_order.items())
-    if table.width in (2, 3) and header_agrees and _cells_fit(table, bare):
-        return in_order
-    return named
-
-
-def _cells_fit(table: Table, bare: bool) -> bool:
-    """Whether the columns can be sentence, output and category."""
-    has_terms = table.holds(1, TERM)
-    numbered = table.holds(0, ID, share=0.9)
-    swapped = table.holds(0, TERM) and not has_terms and table.holds(1, re.compile(r"[^\W\d]{2} [^\W\d]"))
-    text_as_category = table.width == 3 and (table.holds(2, TERM) or table.holds(2, SENTENCE))
-    # Where sentences alone will do, the second column may be the sentence, or the rest of it after a comma.
-    cut_at_commas = table.kind.startswith(("comma", "semicolon")) and table.header is None
-    sentence_second = table.holds(1, SENTENCE) and not table.holds(0, SENTENCE)
-    in_doubt = bare and not has_terms and (cut_at_commas or sentence_second)
-    return not (numbered or swapped or text_as_category or in_doubt)
-
-
-def _fault(row: Row, lfs: bool) -> str:
-    """What is wrong with a row, if anything."""
-    if not all(row):
-        missing = ("sentence", "logical form", "category")[row.index("")]
-        return f"no {missing}; a row is a sentence, a logical form and a category"
-    if lfs and (not well_formed(row.lf) or ("(" not in row.lf and len(row.sentence.split()) > 1)):
-        return f"{row.lf[:60]!r} is not a logical form, as the other rows have"
-    if row.category.endswith(".") and len(row.sentence.split()) == 1 < len(row.category.split()):
-        return "the sentence is in the category's place; put it first, or see --columns"
-    return ""
 
 
 def _hold_out(sentences: list[str]) -> set[str]:
     """Sentences for a dev set: the same for any seed, and if possible none that holds a word's last use."""
+    words = SPLITTERS["letters"]  # with other words, a stored run would resume on other rows
     random.Random(0).shuffle(sentences)
     one_in, at_most = HELD_OUT
     wanted = min(max(1, len(sentences) // one_in), at_most)
@@ -204,3 +146,110 @@ def _hold_out(sentences: list[str]) -> set[str]:
             held.add(sentence)
             uses.subtract(set(words(sentence)))
     return held or set(sentences[:wanted])
+
+
+# ---------------------------------------------------------------- one file of pairs
+
+
+def describe_file(path: Path) -> Record:
+    """What a result says of gold that is a file."""
+    content = _content(path) if path.is_file() else b""
+    caveat = f"This is {OLD_GEN}." if downloads.OLD_COGS_GEN in downloads.blob_ids(content) else ""
+    about = {"gold": path.name, "split": None, "benchmark": None, "caveat": caveat}
+    return about | {"checksum": downloads.blob_id(content)}
+
+
+def read_rows(
+    path: Path, given: Format = AUTO, bare: bool = False, quiet: bool = False, outputs_alone: bool = False
+) -> list[Row]:
+    """The rows of a table or of parallel files. With `bare`, sentences alone will do; with `outputs_alone`, outputs."""
+    if targets := _targets_of(path):
+        return rows_of(_parallel(path, targets, given), {"sentence": 0, "gold": 1})
+    needed = ["sentence"] if bare else ["gold"] if outputs_alone else ["sentence", "gold"]
+    table, columns = reader.read_roles(path, given, _NAMES, needed, lambda table: _layout(table, needed), quiet=quiet)
+    if "gold" not in columns:
+        return [Row(cells[columns["sentence"]], "", "all") for _, cells in table.rows if cells[columns["sentence"]]]
+    if table.width == 1:  # its lines are matched with another file's
+        for expected, (number, cells) in enumerate(table.rows, 2 if table.header and table.kind != "JSON" else 1):
+            if number != expected or "\t" in cells[0]:
+                fault = "is blank" if number != expected else "has a tab"
+                raise UserError(f"{path}:{expected}: in a file of one output a line, this line {fault}")
+    return rows_of(table, columns)
+
+
+def rows_of(table: Table, columns: Columns) -> list[Row]:
+    """No cell may be empty; and among LFs, none may be ill-formed."""
+    rows = []
+    for number, cells in table.rows:
+        item = {role: cells[columns[role]] for role in _NAMES if role in columns}
+        for role in item:
+            if not item[role]:
+                raise UserError(f"{table.path}:{number}: the row has no {role}")
+        rows.append(Row(item.get("sentence", ""), item["gold"], item.get("category", "all")))
+    if share_of_lfs(rows) >= 0.9:
+        for (number, _), row in zip(table.rows, rows, strict=True):
+            if not well_formed(row.lf) or ("(" not in row.lf and " " in row.sentence):
+                raise UserError(f"{table.path}:{number}: {row.lf[:60]!r} is not a logical form, as the other rows have")
+    return rows
+
+
+def _layout(table: Table, needed: list[str]) -> Columns:
+    """The columns by their names; or else as sentence, output and category, if no name or cell speaks against it."""
+    if table.width == 1 and table.header is None and needed == ["gold"]:
+        return {"gold": 0}
+    bare = needed == ["sentence"]
+    named = reader.by_name(table, _NAMES, ["sentence"])
+    if "sentence" in named and ("gold" in named or bare):
+        return named
+    if table.header and "gold" in named and (place := table.column(_NAMES["sentence"])) is not None:
+        return named | {"sentence": place}  # the header says so, though the inputs are numbers
+    in_order = dict(zip(_NAMES, range(table.width), strict=False))
+    if table.header:
+        agrees = named and named.items() <= in_order.items()
+        if not agrees or not reader.looks_like_header(table.header, [cells for _, cells in table.rows[:200]]):
+            return named if len(named) > 1 or table.width != 2 or "" in table.header else {}
+    return in_order if table.width in (2, 3) and _cells_fit(table, bare) else named
+
+
+def _cells_fit(table: Table, bare: bool) -> bool:
+    """Whether the columns can be sentence, output and category."""
+    has_terms = table.holds(1, TERM)
+    sentence_second = table.holds(1, _PHRASE) and not table.holds(0, _PHRASE)
+    if table.holds(0, ID, share=0.9) or (table.holds(0, TERM) and not has_terms and table.holds(1, _PHRASE)):
+        return False
+    if table.width == 3 and (table.holds(2, TERM) or table.holds(2, SENTENCE)):
+        return False
+    if table.width == 3 and sentence_second and not has_terms and table.holds(2, _PHRASE):
+        return False
+    # Where sentences alone will do, the second column may be the sentence, or the rest of it after a comma.
+    cut_at_commas = table.kind.startswith(("comma", "semicolon")) and table.header is None
+    return not bare or has_terms or not (cut_at_commas or (table.holds(1, SENTENCE) and not table.holds(0, SENTENCE)))
+
+
+def _targets_of(path: Path) -> Path | None:
+    """For parallel files such as train.src or src-train.txt, the file of targets."""
+    for source, target in PARALLEL.items():
+        name = re.sub(rf"^{source}(?=-)|(?<=\.){source}(?=(\.gz)?$)", target, path.name)
+        if name != path.name and path.with_name(name).is_file():
+            return path.with_name(name)
+    return None
+
+
+def _content(path: Path) -> bytes:
+    """What a check sum must cover: a file, and any parallel file of targets."""
+    return b"".join(reader.read_bytes(file) for file in (path, _targets_of(path)) if file)
+
+
+def _parallel(path: Path, other: Path, given: Format) -> Table:
+    """Line n of the sources goes with line n of the targets."""
+    sources, targets = (
+        reader.lines_of(file, reader.read_text(file, given.encoding).rstrip()) for file in (path, other)
+    )
+    if len(sources) != len(targets):
+        raise UserError(f"{path} has {len(sources):,} lines, but {other.name} has {len(targets):,}")
+    pairs = ([source.strip(), target.strip()] for source, target in zip(sources, targets, strict=True))
+    rows = [(number, pair) for number, pair in enumerate(pairs, 1) if any(pair)]
+    if not rows:
+        raise UserError(f"{path} has no rows")
+    notice(f"{path}: {counted(len(rows), 'row')}, with gold on the same line of {other.name}", once=True)
+    return Table(path, "parallel files", None, rows, len(sources))

@@ -1,89 +1,147 @@
-"""Read anyone's file of predictions and join it to gold. No prediction is repaired, though one may be extracted."""
+"""Read anyone's file of predictions, join it to gold and judge it. None is repaired, though one may be extracted."""
 
+import argparse
 import re
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import data
-import reader
-from cli import UserError, notice
-from data import Row, has_lfs, sentence_key
-from logical_form import squeeze, well_formed
-from reader import NAMES, Format, Table, plain
-from scoring import OLD_GEN, VERDICT_COLUMNS, Result, describe_file, describe_split, unguarded
+import evaluate
+from data import OLD_GEN, Row, squeeze
+from nanocogs.cli import UserError, counted, notice
+from nanocogs.datasets import folders, reader
+from nanocogs.datasets.reader import AUTO, NAMES, TERM, Columns, Table, plain
+from nanocogs.files import Format, Record
+from nanocogs.results import VERDICT_COLUMNS, Verdict
 
-Pairs = list[tuple[Row, str]]  # gold, prediction
-ROLES = (*NAMES, "index")
-INDEX = re.compile(r"|i|n|unnamed: 0|(\w+ )?(index|idx|id|row|line)")  # names of a column that numbers gold's rows
-PREDICTED = re.compile(r"\b(predict|pred\b|hyp|generated|decoded)")  # in the name of a column that may be the outputs
-
-# The parts of a chat reply. A block may have been cut off before its closing fence.
-_CODE_BLOCK = re.compile(r"```+(?:[\w+-]*[ \t]*\n(?!```))?(.*?)(?:```+|\Z)", re.DOTALL)
-_INLINE_CODE = re.compile(r"`([^`\n]+)`")
-_LABEL = re.compile(r"^[#*_ ]{0,9}[^\W\d_]+([ '’][^\W\d_]+){0,9}(\*\*)?:(\s|\*\*)|(?i:^(answer|output):)")
-_BOLD = re.compile(r"^\*\*((?:(?!\*\*).)+)\*\*$")
+Answers = dict[int, str]  # a row's place in gold -> its prediction
 
 
-@dataclass(frozen=True)
-class Predictions:
-    table: Table
-    columns: dict[str, int]  # those of ROLES that the file has
+def score(args: argparse.Namespace) -> tuple[list[Verdict], Record]:
+    """Given the flags of evaluate.py: the verdict on each gold row, and what the result says of that gold."""
+    names = {role: NAMES.get(role, ()) for role in (*NAMES, "index")}
+    table, columns = reader.read_roles(args.predictions, Format.of(args), names, ["prediction"], _layout)
+    if table.header == list(VERDICT_COLUMNS):
+        table = _unguarded(table)
+    columns = {role: i for role, i in columns.items() if role == "prediction" or any(c[i] for _, c in table.rows)}
+    gold, about = _gold(table, columns, args)
+    about["metric"] = evaluate.choose_metric(gold, args.metric)
+    selected = {id(row) for row in evaluate.select(gold, args)}  # by identity, as two rows may be equal
+    wanted = [i for i, row in enumerate(gold) if id(row) in selected]
 
-    def items(self) -> list[tuple[int, dict[str, str]]]:
-        return [(line, {name: cells[i] for name, i in self.columns.items()}) for line, cells in self.table.rows]
+    if about.pop("own", False):
+        answers = {i: cells[columns["prediction"]] for i, (_, cells) in enumerate(table.rows)}
+    elif "sentence" in columns and gold[0].sentence:
+        answers, left = _by_sentence(table, columns, gold)
+        about |= left
+        if any(left.values()):
+            about["caveat"] += " Not scored: {repeated:,} repeated and {unknown:,} unknown rows.".format_map(left)
+    else:
+        answers = _in_order(table, columns, len(gold))
+    if args.extract:
+        answers = {i: _extract(reply) for i, reply in answers.items()}
+        about["caveat"] += " Each answer was taken out of its reply by --extract."
+
+    verdicts = []
+    for i in wanted:
+        if i in answers:
+            verdicts.append(evaluate.judge(gold[i], answers[i], about["metric"], args.ignore_case))
+        elif args.missing == "wrong":
+            verdicts.append(Verdict(gold[i], "", 0.0, "missing"))
+    unanswered = sum(i not in answers for i in wanted)
+    if unanswered:
+        lack = f"no prediction for {unanswered:,} of the {counted(len(wanted), 'row')} of {about['gold']}"
+        if not args.missing or not verdicts:
+            advice = "; --missing wrong counts them as misses, and --missing skip scores only the others"
+            raise UserError(f"{table.path} has {lack}{'' if args.missing else advice}")
+        fate = "they count as misses" if args.missing == "wrong" else "they are left out"
+        about["caveat"] += f" The file has {lack}: {fate} (--missing {args.missing})."
+    _refuse_if_misread(table, gold, verdicts, args)
+    if not args.extract and 10 * (replies := sum(map(_is_chat_reply, verdicts))) >= len(verdicts):
+        about["caveat"] += f" {replies:,} of the predictions look like chat replies: try --extract."
+    about |= {"gold_rows": len(wanted), "missing": len(wanted) - len(verdicts), "unanswered": unanswered}
+    return verdicts, about | {"extract": args.extract}
 
 
-def read(path: Path, given: Format, named: str | None) -> Predictions:
-    """`named` is the value of --columns, if `given` does not carry it."""
-    names = {role: NAMES.get(role, ()) for role in ROLES}
-    table, columns = reader.read_roles(path, replace(given, roles=named or given.roles), names, ["prediction"], guess)
-    if table.header == list(VERDICT_COLUMNS):  # our own file, in which a ' guards cells from spreadsheets
-        table = replace(table, rows=[(line, list(map(unguarded, cells))) for line, cells in table.rows])
-    return Predictions(table, columns)
+def _gold(table: Table, columns: Columns, args: argparse.Namespace) -> tuple[list[Row], Record]:
+    """The file's own; or the rows of --gold, or of the split that is named or that fits the file best."""
+    if "gold" in columns and not (args.gold or args.data):
+        notice("scoring against the file's own gold; --data or --gold would use another")
+        gold, about = folders.rows_of(table, columns), folders.describe_file(table.path)
+        if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row in gold):
+            about["caveat"] += f" The file's gold may be from {OLD_GEN}; --data cogs has the corrected file."
+        return gold, about | {"own": True}
+    given = Format.of(args)
+    if given.delimiter == "none" and not (args.gold and reader.suffix(args.gold) not in (".tsv", ".csv", ".jsonl")):
+        given = replace(given, delimiter=None)  # it is meant for the predictions
+    if args.gold:
+        return folders.read_rows(args.gold, given, outputs_alone=True), folders.describe_file(args.gold)
+
+    def fit(gold: list[Row]) -> int:
+        if "sentence" not in columns:
+            return len(gold) in (len(table.rows), table.lines)
+        known = {_loosely(row.sentence) for row in gold}
+        return sum(_loosely(cells[columns["sentence"]]) in known for _, cells in table.rows)
+
+    dataset = data.find(args.data or "recogs_v1", given=given)
+    names = [args.split] if args.split else [name for name in ("gen", "test", "dev") if dataset.has(name)]
+    splits = {name: dataset.rows(name) for name in names or ["test"]}
+    split = next(iter(splits))
+    if len(splits) > 1:
+        fits = {name: fit(rows) for name, rows in splits.items()}
+        split, second, *_ = sorted(fits, key=fits.__getitem__, reverse=True)
+        if fits[split] == fits[second] and (fits[split] or ("index" in columns and "sentence" not in columns)):
+            raise UserError(f"{table.path} could be for {split} or for {second}; say which with --split")
+    return splits[split], dataset.describe(split, trained_on=False)
 
 
-def is_unknown_header(table: Table) -> bool:
-    """Whether the first row holds mere names."""
-    return reader.find_unknown_header(table.rows) == 0
+def _refuse_if_misread(table: Table, gold: list[Row], verdicts: list[Verdict], args: argparse.Namespace) -> None:
+    """Some layouts can be read in two ways, and a score of 0 would then be the only sign of the wrong one."""
+    outputs = [verdict.prediction for verdict in verdicts]
+    quoted = any(re.fullmatch(r'"([^"]|"")*[",]([^"]|"")*"', output) for output in outputs[:200] if len(output) < 2000)
+    if quoted and table.kind == "one column" and not args.quotes and not any(row.lf[0] == '"' for row in gold):
+        if all(output[0] == '"' for output in outputs if "," in output):
+            raise UserError(f"{table.path}: its outputs are quoted as in CSV; pass --quotes csv, or --quotes literal")
+    if args.columns or any(not verdict.cause for verdict in verdicts):
+        return
+    sentences = {row.sentence for row in gold} - {""}
+    are_inputs = 3 * sum(output in sentences for output in outputs) > len(outputs)
+    are_scores = all(map(_NUMBERS.fullmatch, outputs)) and not any(_NUMBERS.fullmatch(row.lf) for row in gold)
+    if are_inputs or are_scores:
+        cause = "its predictions are gold's inputs" if are_inputs else "its predictions are numbers, and gold has none"
+        raise table.refusal(cause, "Say in --columns which column holds the prediction, or which holds the gold")
 
 
-def content(column: Sequence[str]) -> str:
-    """Whole numbers (I), other numbers or lists of them (N), LFs (L), single words (C) or other text (S)."""
-    cells = [cell for cell in column if cell]
-    if cells and all(cell.isdecimal() for cell in column):
+# ---------------------------------------------------------------- the role of each column
+
+_NUMBERS = re.compile(r"(?i)(?:tensor|true|false|nan|inf|[-+\d.,e%\s\[\]()])+")  # one, or a list of them
+_INDEX = re.compile(r"|i|n|unnamed: 0|(\w+ )?(index|idx|id|row|line)")  # names of a column that numbers gold's rows
+_PREDICTED = re.compile(r"\b(predict|pred\b|hyp|generated|decoded)")  # in the name of a column that may be the outputs
+_LAYOUTS = {  # without a header, by the kinds of the columns that are neither an index nor scores
+    "[SLW]": "prediction",
+    "LW": "prediction category",
+    "S[SLW]": "sentence prediction",
+    "S[SL]W": "sentence prediction category",
+    "SWL": "sentence category prediction",
+    "SLL|SSS": "sentence gold prediction",
+    "SLLW|SSSW": "sentence gold prediction category",
+    "SLWL": "sentence gold category prediction",
+}
+
+
+def _kind(table: Table, place: int) -> str:
+    """Whole numbers (I), other numbers or lists of them (N), LFs (L), single words (W) or other text (S)."""
+    column = [cells[place] for _, cells in table.rows[:: len(table.rows) // 2000 + 1]]
+    filled = [cell for cell in column if cell]
+    if all(map(str.isdecimal, column)):
         return "I"
-    if all(re.fullmatch(r"(?i)(?:tensor|true|false|nan|inf|[-+\d.,e%\s\[\]()])+", cell) for cell in cells):
+    if all(map(_NUMBERS.fullmatch, filled)):
         return "N"
-    if 5 * sum("(" in cell for cell in cells) >= len(cells):
+    if 5 * sum("(" in cell for cell in filled) >= len(filled):
         return "L"
-    return "C" if all(len(cell.split()) == 1 for cell in cells) else "S"
-
-
-def contents(table: Table) -> str:
-    sample = table.rows[:: len(table.rows) // 2000 + 1]
-    return "".join(map(content, zip(*(cells for _, cells in sample), strict=True)))
-
-
-def by_header(table: Table) -> dict[str, int]:
-    """A column has the role that its name gives only if it holds such things: not token ids, scores or labels."""
-    kinds, header = contents(table), table.header or []
-    numbers = [i for i, kind in enumerate(kinds) if kind in "IN" and any(cells[i] for _, cells in table.rows)]
-    worded = table.without(numbers)
-    found = {name: (table if name == "category" else worded).column(NAMES[name]) for name in NAMES}
-    columns = {name: i for name, i in found.items() if i is not None}
-    alike = [i for i, name in enumerate(worded.header or []) if PREDICTED.search(plain(name))]
-    if "prediction" not in columns and len(alike) == 1:
-        columns["prediction"] = alike[0]
-    if "gold" in columns and "prediction" in columns and kinds[columns["gold"]] + kinds[columns["prediction"]] == "CL":
-        columns.setdefault("category", columns.pop("gold"))
-    for i in (i for i, name in enumerate(header) if INDEX.fullmatch(plain(name))):
-        counted = sorted(_row_number(cells[i]) for _, cells in table.rows)
-        if kinds[i] == "I" or counted in (list(range(len(counted))), list(range(1, len(counted) + 1))):
-            columns["index"] = i
-    return columns
+    return "W" if all(len(cell.split()) == 1 for cell in filled) else "S"
 
 
 def _row_number(cell: str) -> int:
@@ -92,97 +150,134 @@ def _row_number(cell: str) -> int:
     return int(found[1]) if found else -1
 
 
-def guess(table: Table) -> dict[str, int]:
-    """The documented layouts. Without a header, numbers are an index if they are whole, and else scores."""
+def _counts_rows(table: Table, place: int) -> bool:
+    numbers = sorted(_row_number(cells[place]) for _, cells in table.rows)
+    return numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+
+
+def _layout(table: Table) -> Columns:
+    """The roles that the header names, or else those of a documented layout."""
+    kinds = [_kind(table, place) for place in range(table.width)]
     if table.header:
-        return by_header(table)
-    kinds = contents(table)
-    if len(kinds) == 1:
+        return _by_header(table, kinds)
+    if table.width == 1:
         return {"prediction": 0}
-    texts, words, whole = ([i for i, kind in enumerate(kinds) if kind in wanted] for wanted in ("SL", "C", "I"))
-    shape = "".join(kinds[i] for i in texts)
-    if len(words) > 1 or not re.fullmatch("L|S|S[SL]|SLL|SSS", shape):
-        return {}
-    if words and words[0] < texts[0] and len(texts) == 1:  # it may be a sentence of one word, or an id
-        return {}
-    names = [["prediction"], ["sentence", "prediction"], ["sentence", "gold", "prediction"]][len(texts) - 1]
-    counting = [i for i in whole if i == 0 or len({cells[i] for _, cells in table.rows}) == len(table.rows) > 1]
-    columns = dict(zip(names, texts, strict=True)) | ({"category": words[0]} if words else {})
-    return columns | ({"index": counting[0]} if counting else {})
+    if table.width == 3 and kinds[0] != "I" and any(cells[1] == cells[2] != "" for _, cells in table.rows):
+        return {"sentence": 0, "gold": 1, "prediction": 2}  # whatever their kind, some of the outputs are right
+    index = [i for i, kind in enumerate(kinds) if kind == "I" and (i == 0 or _counts_rows(table, i))][:1]
+    answers_are_words = "L" not in kinds and kinds.count("S") < 2  # so whole numbers may be answers
+    places = [i for i, kind in enumerate(kinds) if kind in ("SLWI" if answers_are_words else "SLW") and i not in index]
+    for pattern, roles in _LAYOUTS.items():
+        if re.fullmatch(pattern, "".join(kinds[i] for i in places).replace("I", "W")):
+            return dict(zip(roles.split(), places, strict=True)) | {"index": i for i in index}
+    return {}
 
 
-def with_own_gold(file: Predictions) -> Pairs:
-    items = file.items()
-    rows = [Row(item.get("sentence", ""), item["gold"], item.get("category") or "all") for _, item in items]
-    pairs = [(row, item["prediction"]) for row, (_, item) in zip(rows, items, strict=True)]
-    lfs = has_lfs(rows) or has_lfs([Row("-", prediction, "") for _, prediction in pairs])
-    for line, item in items:
-        if not (well_formed(item["gold"]) if lfs else item["gold"]):
-            where = f"{file.table.path}:{line}"
-            raise UserError(f"{where}: the gold {item['gold'][:60]!r} is not a logical form; see --columns")
-    return pairs
+def _by_header(table: Table, kinds: list[str]) -> Columns:
+    """Lists of token ids have no role. A column of numbers has the one that it is named for, if no text has it."""
+    numeric = [i for i, kind in enumerate(kinds) if kind in "IN"]
+    texts = table.without(numeric)
+    no_ids = table.without([i for i in numeric if table.holds(i, re.compile(r"\["))])
+    found = {role: texts.column(names) for role, names in NAMES.items()}
+    alike = [i for i, name in enumerate(texts.header or []) if _PREDICTED.search(plain(name))]
+    if found["prediction"] is None and len(alike) == 1:
+        found["prediction"] = alike[0]
+    found = {role: no_ids.column(NAMES[role]) if place is None else place for role, place in found.items()}
+    columns = {role: place for role, place in found.items() if place is not None}
+    if "gold" in columns and "prediction" in columns and plain(table.label(columns["gold"])) != "gold":
+        gold, prediction = columns["gold"], columns["prediction"]
+        if kinds[gold] == "W" and kinds[prediction] == "L" and table.holds(prediction, TERM, share=0.2):
+            columns.setdefault("category", columns.pop("gold"))
+        elif kinds[gold] in "IN" and kinds[prediction] in "SL" and plain(table.label(gold)) == "label":
+            del columns["gold"]
+    for i, name in enumerate(table.header or []):
+        if _INDEX.fullmatch(plain(name)) and i not in columns.values() and (kinds[i] == "I" or _counts_rows(table, i)):
+            columns["index"] = i
+    return columns
 
 
-def by_index(file: Predictions) -> list[tuple[int, dict[str, str]]]:
-    """The rows in gold's order. An index that is out of order must count them, from any start."""
-    items = file.items()
-    if "index" not in file.columns:
-        return items
-    numbers = [_row_number(item["index"]) for _, item in items]
-    counts = max(numbers) - min(numbers) + 1 == len(numbers)
-    if -1 in numbers or len(set(numbers)) < len(numbers) or not (counts or numbers == sorted(numbers)):
-        raise UserError(
-            f"{file.table.path}: column {file.columns['index'] + 1} does not number each row once; "
-            "if the rows are in gold's order, put `index=` in --columns, with no column after it"
-        )
-    return [item for _, item in sorted(zip(numbers, items, strict=True), key=lambda pair: pair[0])]
+# ---------------------------------------------------------------- joining predictions to gold
 
 
-def in_order(file: Predictions, gold: list[Row]) -> Pairs:
-    """Without sentences, a file has one line a gold row. If the counts agree only so, blank lines are outputs."""
-    by_line = {line: item["prediction"] for line, item in by_index(file)}
-    if len(by_line) == len(gold):
-        return list(zip(gold, by_line.values(), strict=True))
-    if file.table.lines == len(gold) and not file.table.header and list(by_line) == sorted(by_line):
-        notice(f"{len(gold) - len(by_line)} blank lines count as empty predictions")
-        return [(row, by_line.get(line, "")) for line, row in enumerate(gold, 1)]
+def _in_order(table: Table, columns: Columns, count: int) -> Answers:
+    """By the index, or else by the line. If the counts agree only so, blank lines are outputs."""
+    outputs = [cells[columns["prediction"]] for _, cells in table.rows]
+    if "index" in columns:
+        numbers = [_row_number(cells[columns["index"]]) for _, cells in table.rows]
+        first, last = min(numbers), max(numbers)
+        is_whole = len(numbers) == count and (last - first + 1 == count or numbers == sorted(numbers))
+        is_part = len(numbers) < count and last <= count and (first == 0) != (last == count)  # so its start is known
+        if first < 0 or len(set(numbers)) < len(numbers) or (len(numbers) == count and not is_whole):
+            raise UserError(
+                f"{table.path}: column {columns['index'] + 1} does not number each row once; "
+                "if the rows are in gold's order, put `index=` in --columns, with no column after it"
+            )
+        if is_whole:
+            return dict(enumerate(output for _, output in sorted(zip(numbers, outputs, strict=True))))
+        if is_part:
+            return {number - (last == count): output for number, output in zip(numbers, outputs, strict=True)}
+    elif len(outputs) == count:
+        return dict(enumerate(outputs))
+    elif len(outputs) == count + 1 and plain(outputs[0]) in (*NAMES["prediction"], "0"):  # a header after all
+        return dict(enumerate(outputs[1:]))
+    elif table.width == 1 and table.lines - bool(table.header) == count and not any("\n" in text for text in outputs):
+        notice(f"{counted(count - len(outputs), 'blank line')} in {table.path}: each counts as an empty prediction")
+        by_line = {line - 1 - bool(table.header): cells[0] for line, cells in table.rows}
+        return dict.fromkeys(range(count), "") | by_line
     raise UserError(
-        f"{file.table.path} has {len(by_line):,} predictions and no sentences to join them by, "
-        f"but gold has {len(gold):,} rows; check --split, --data and --gold"
+        f"{table.path} has {counted(len(outputs), 'prediction')} and no sentences to join them by, "
+        f"but gold has {counted(count, 'row')}; check --split, --data and --gold"
     )
 
 
-def by_sentence(file: Predictions, gold: list[Row]) -> tuple[Pairs, dict[str, int]]:
-    """Also counts the rows that are missing, repeated (the first is scored) or unknown."""
-    free = defaultdict(list)
-    for i, row in enumerate(gold):
-        free[sentence_key(row.sentence)].append(i)
-    joined, left = {}, dict[str, list[int]](repeated=[], unknown=[])
-    for line, item in file.items():
-        if candidates := free.get(sentence_key(item["sentence"])):  # gold may have a sentence more than once
-            i = next((i for i in candidates if gold[i].category == item.get("category")), candidates[0])
-            candidates.remove(i)
-            joined[i] = item["prediction"]
-        else:
-            left["unknown" if candidates is None else "repeated"].append(line)
-    if not joined:
+def _loosely(sentence: str) -> str:
+    """As `data.sentence_key`, and also whatever the spaces around a hyphen or an apostrophe."""
+    return data.sentence_key(re.sub("['’]", " ' ", sentence).replace("-", " - "))
+
+
+def _by_sentence(table: Table, columns: Columns, gold: list[Row]) -> tuple[Answers, dict[str, int]]:
+    """Also counts the rows that are repeated (the first is scored) or unknown."""
+    left = []
+    for line, cells in table.rows:
+        sentence, lf, category = (cells[columns[r]] if r in columns else "" for r in ("sentence", "gold", "category"))
+        left.append((line, Row(sentence, lf, category), cells[columns["prediction"]]))
+    keys: list[Callable[[Row], object]] = [  # gold may have like sentences, so the closest are joined first
+        lambda row: (row.sentence, row.lf),
+        lambda row: (row.sentence, row.category),
+        lambda row: row.sentence,
+        lambda row: (_loosely(row.sentence), row.category),
+        lambda row: _loosely(row.sentence),
+    ]
+    answers: Answers = {}
+    for key in keys:
+        free = defaultdict[object, deque[int]](deque)
+        for i, row in enumerate(gold if left else []):
+            if i not in answers:
+                free[key(row)].append(i)
+        waiting, left = left, []
+        for line, row, output in waiting:
+            if places := free[key(row)]:
+                answers[places.popleft()] = output
+            else:
+                left.append((line, row, output))
+    if not answers:
         raise UserError(
-            f"none of the sentences in {file.table.path} is in gold; name it with --gold, --data or --split, "
+            f"none of the sentences in {table.path} is in gold; name it with --gold, --data or --split, "
             "or to join by order put `sentence=` in --columns, with no column after it"
         )
-    for kind, lines in left.items():
-        if lines:
-            notice(f"{file.table.path}: {len(lines):,} {kind} sentence(s) not scored, the first at line {lines[0]}")
-    counts = {"missing": len(gold) - len(joined)} | {kind: len(lines) for kind, lines in left.items()}
-    return [(gold[i], joined[i]) for i in sorted(joined)], counts
+    known = {_loosely(row.sentence) for row in gold} if left else set()
+    repeated = sum(_loosely(row.sentence) in known for _, row, _ in left)
+    if left:
+        notice(f"{table.path}: no gold row is left for {counted(len(left), 'row')}, the first at line {left[0][0]}")
+    return answers, {"repeated": repeated, "unknown": len(left) - repeated}
 
 
-def fit(file: Predictions, gold: list[Row]) -> int:
-    """How well these gold rows suit the file, for choosing a split."""
-    if "sentence" not in file.columns:
-        return len(gold) in (len(file.table.rows), file.table.lines)
-    known = {sentence_key(row.sentence) for row in gold}
-    return sum(sentence_key(item["sentence"]) in known for _, item in file.items())
+# ---------------------------------------------------------------- chat replies
+
+_CODE_BLOCK = re.compile(r"```+(?:[\w+-]*[ \t]*\n(?!```))?(.*?)(?:```+|\Z)", re.DOTALL)  # it may have been cut off
+_INLINE_CODE = re.compile(r"`([^`\n]+)`")
+_LABEL = re.compile(r"^[#*_ ]{0,9}[^\W\d_]+([ '’][^\W\d_]+){0,9}(\*\*)?:(\s|\*\*)|(?i:^(answer|output):)")
+_BOLD = re.compile(r"^\*\*((?:(?!\*\*).)+)\*\*$")
 
 
 def _extract(reply: str) -> str:
@@ -194,56 +289,35 @@ def _extract(reply: str) -> str:
     return _BOLD.sub(r"\1", _LABEL.sub("", last_line).strip())
 
 
-def _extracted(file: Predictions) -> Predictions:
-    place = file.columns["prediction"]
-    rows = [(line, [*cells[:place], _extract(cells[place]), *cells[place + 1 :]]) for line, cells in file.table.rows]
-    return replace(file, table=replace(file.table, rows=rows))
+def _is_chat_reply(verdict: Verdict) -> bool:
+    """Whether a miss has a chat reply's wrapping, and its gold has none."""
+    gold, text = verdict.row.lf, verdict.prediction
+    if not verdict.cause or squeeze(text) == squeeze(gold) or data.well_formed(text):
+        return False
+    return _extract(text) != text and _extract(gold) == gold
 
 
-def _advice(pairs: Pairs) -> str:
-    """To try --extract, if a tenth of the predictions have a chat reply's wrapping and their gold has none."""
-    misses = [(row.lf, text) for row, text in pairs if squeeze(text) != squeeze(row.lf) and not well_formed(text)]
-    wrapped = sum(_extract(text) != text and _extract(gold) == gold for gold, text in misses)
-    if 10 * wrapped < len(pairs):
-        return ""
-    return f" {wrapped:,} of the {len(pairs):,} predictions look like chat replies: try --extract."
+# ---------------------------------------------------------------- files of verdicts
 
 
-def _gold_rows(file: Predictions, args: Any) -> tuple[list[Row], Result]:
-    """Those of --gold, or of the split that is named or that fits the file best."""
-    if args.gold:
-        return data.read_rows(args.gold, Format.of(args)), describe_file(args.gold)
-    dataset = data.find(args.data, "recogs_v1", Format.of(args))
-    names = [args.split] if args.split else [name for name in ("gen", "test", "dev") if dataset.has(name)]
-    splits = {name: dataset.rows(name) for name in names or ["gen"]}
-    fits = {name: fit(file, rows) for name, rows in splits.items()}
-    split, *others = sorted(fits, key=lambda name: fits[name], reverse=True)
-    if others and fits[split] == fits[others[0]] > 0:
-        raise UserError(f"{file.table.path} could be for {split} or for {others[0]}; say which with --split")
-    return splits[split], describe_split(dataset, split, trained_on=False)
+def _unguarded(table: Table) -> Table:
+    """Without the ' that guards a cell from spreadsheets (`files.FORMULA`), also where it stands before a number."""
+    guard = re.compile(r"(?m)^'(?=(?:'|[^\S\n])*[=+@-])")
+    return replace(table, rows=[(line, [guard.sub("", cell) for cell in cells]) for line, cells in table.rows])
 
 
-def with_gold(args: Any) -> tuple[Pairs, Result]:
-    """Given the flags of evaluate.py: each prediction with its gold row, and what the result says of that gold."""
-    path = Path(args.predictions)
-    file = read(path, Format.of(args), None)
-    if args.extract:
-        file = _extracted(file)
-    if "gold" in file.columns and not (args.gold or args.data):
-        notice("scoring against the file's own gold; --data or --gold would use another")
-        pairs, about = with_own_gold(file), describe_file(path)
-        if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row, _ in pairs):
-            about["caveat"] += f" The file's gold may be from {OLD_GEN}; --data cogs has the corrected file."
-    else:
-        gold, about = _gold_rows(file, args)
-        pairs, counts = by_sentence(file, gold) if "sentence" in file.columns else (in_order(file, gold), {})
-        if any(counts.values()):
-            left = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-            about["caveat"] += f" The file has {len(pairs):,} of gold's {len(gold):,} rows: {left}."
-        about |= counts
-    if args.extract:
-        about["extract"] = True
-        about["caveat"] += " Each answer was taken out of its reply by --extract."
-    else:
-        about["caveat"] += _advice(pairs)
-    return pairs, about
+def read_verdicts(path: Path, given: Format = AUTO) -> list[Verdict]:
+    """As evaluate.py wrote them, or as a spreadsheet saved them again."""
+    table = _unguarded(reader.read_table(path, replace(given, quotes=given.quotes or "csv"), VERDICT_COLUMNS))
+    places = {name: table.column([name]) for name in VERDICT_COLUMNS}
+    if any(places[name] is None for name in ("sentence", "gold", "category", "score")):
+        raise UserError(f"{path} is not a file of verdicts: evaluate.py writes one into a run, or to --verdicts")
+    verdicts = []
+    for line, cells in table.rows:
+        sentence, gold, prediction, category, score, cause = ("" if i is None else cells[i] for i in places.values())
+        number = {"true": "1", "false": "0"}.get(score.lower(), score.replace(",", "."))
+        if not re.fullmatch(r"(?i)([0-9]+\.?[0-9]*|\.[0-9]+)(e-[0-9]+)?", number) or float(number) > 1:
+            raise UserError(f"{path}:{line}: the score {score!r} is not a number from 0 to 1")
+        cause = (cause or "miss") if float(number) < 1 else ""
+        verdicts.append(Verdict(Row(sentence, gold, category), prediction, float(number), cause))
+    return verdicts
