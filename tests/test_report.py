@@ -1,10 +1,12 @@
-"""The report, its records, and users' text in each format."""
+"""python -m nanocogs report: its page, tables, figures and records."""
 
+import base64
 import csv
 import json
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,260 +14,387 @@ import matplotlib
 import pytest
 from conftest import ROOT, args
 
-import accuracy
 import evaluate
-import figures
-import findings
-import grammar
-import run_folder
-import summary
+import t5_load
+import train_mlm
 import train_seq2seq
-from reader import tsv
-from report import main
-from tables import Table, latex_file
+from nanocogs import runs
+from nanocogs.files import tsv
+from nanocogs.report import figures, formats, records
+from nanocogs.report.command import main
+from nanocogs.tables import Table, wilson
 
-NASTY = r"<b>$x^$|\end{a}&[a](b)_%"
+NASTY = r"=<b>$x^$|\end{a}&[a](b)_%"
+PAPERS = "T5-small verbatim, the paper's recipe"
+MINI = ROOT / "tests/cases/training/mini"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
-def runs(tmp_path):
-    """A stored BERT and a stored tagger, both on the builtin corpus."""
-    only_the_run = shutil.ignore_patterns("scores-*", "link-*")
-    for name in "mlm", "tagger":
-        shutil.copytree(ROOT / "tests/format1" / name, tmp_path / "runs" / name, ignore=only_the_run)
-    evaluate.main(args("--run", tmp_path / "runs/tagger", "--limit", 10))
-    return tmp_path / "runs"
-
-
-def result(percent, **fields):
-    """A score on 200 rows of test."""
-    tally = {"percent": percent, "correct": 2 * percent, "total": 200}
-    about = {"split": "test", "gold": "recogs_v1 test", "checksum": "t", "metric": "semantic", "caveat": ""}
-    how = {"ignore_case": False, "skip": None, "category": None, "constrained": False}
-    return {"overall": tally, "categories": {}, **about, **how, **fields}
-
-
-def t5(*results, **flags):
-    """A record of T5-small by the paper's recipe, but for `flags`."""
-    flags = {"arch": "t5", "size": "small", "model": "t5", "init": "pretrained", "target": "verbatim"} | flags
-    flags = {"head": "decoder", "nonce": False, "epochs": 4, "lr": 3e-4, "batch_size": 64, "seed": 0} | flags
-    data = {"name": "recogs_v1", "benchmark": "recogs_v1", "checksums": {"test": "t"}, "official": []}
-    work = {"finished": repr(flags), "seconds": 9, "examples_seen": 6400, "best_step": 100, "hardware": "a CPU"}
-    scores = {"scores": dict(zip("abcdefgh", results, strict=False)), "curve": [], "link": {}}
-    return (
-        {"format": 1, "kind": "parser", "name": "t5", "flags": flags, "seed": flags["seed"], "data": data}
-        | work
-        | scores
-    )
-
-
-def unfinished(record):
-    lacking = "seconds", "examples_seen", "best_step", "hardware"
-    return {key: value for key, value in record.items() if key not in lacking} | {"finished": False}
-
-
-def our_rows(*records):
-    table = accuracy.accuracy_tables(records)[0]
-    return {row[0]: row[-1] for row in table.rows if row[1]}
-
-
-def report_of(folder, *records):
-    for i, record in enumerate(records):
-        (folder / f"{i}.json").write_text(json.dumps(record))
-    main(args(folder, "--out", folder / "out"))
-    return (folder / "out/index.html").read_text()
-
-
-def test_escapes():
-    table = Table("t", ["h"], [[NASTY + "\n\x1b"]])
-    assert NASTY + r"\n\x1b" in table.text()
-    assert "&lt;b&gt;" in table.html() and "<b>" not in table.html()
-    assert r"\<b\>\$x^\$\|\\end{a}\&\[a\](b)\_%" in table.markdown()
-    cells = list(csv.reader(Table("t", ["=h", "b"], [["-a, b", "-1.5"]]).csv().splitlines()))
-    assert cells == [["t"], ["'=h", "b"], ["'-a, b", "-1.5"]]
-    assert r"\$x\textasciicircum{}\$\textbar{}\textbackslash{}end\{a\}\&{[}a](b)\_\%" in table.latex()
-
-
-def test_the_page_is_whole_and_users_text_stays_text(runs, tmp_path):
-    scores = runs / "tagger/scores-gen-limit10.json"
-    scores.write_text(scores.read_text().replace('"cp_recursion"', json.dumps(NASTY)))
-    record = run_folder.read(runs / "tagger") | {"hardware": "<b>\n"}
-    (runs / "tagger/run.json").write_text(json.dumps(record | {"flags": record["flags"] | {"model": NASTY}}))
-    main(args(runs, "--out", out := tmp_path / "report"))
-    page = (out / "index.html").read_text()
-    assert all(text in page for text in ("Table 1", "Table 2", "Table 3", "Accuracy on builtin", "on &lt;b&gt;"))
-    assert "<b>" not in page and "http" not in page.replace("base64,", "\0").split("\0")[0]
-    assert page.count('src="') == page.count('src="data:') == len(list(out.glob("*.svg"))) == 4
-    assert NASTY in "".join(ElementTree.parse(out / "accuracy-by-depth-builtin.svg").getroot().itertext())
-    assert NASTY not in (out / "tables.md").read_text() + (out / "tables.tex").read_text()
-
-
-def test_records_hold_no_rows_and_give_the_same_tables_without_matplotlib(runs, tmp_path, monkeypatch, capsys):
+def no_figures(monkeypatch):
+    """As without matplotlib, which is also much faster."""
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    run = json.loads((runs / "tagger/run.json").read_text())
-    run["data"]["name"] = str(tmp_path / "builtin")
-    (runs / "tagger/run.json").write_text(json.dumps(run))
-    main(args(runs, "--record", tmp_path / "results"))
-    records = "".join(path.read_text() for path in (tmp_path / "results").iterdir())
-    assert str(tmp_path) not in records
-    assert not any(sentence in records for sentence, _, _ in grammar.corpus()["gen"])
-    for name, places in ("a", [runs]), ("b", [tmp_path / "results"]), ("c", [runs, tmp_path / "results"]):
-        main(args(*places, "--out", tmp_path / name))
-    a, b, c = ((tmp_path / name / "tables.md").read_text() for name in "abc")
-    assert a == b == c and "Accuracy on builtin" in b and "no figures" in capsys.readouterr().err
 
 
-def test_seeds_are_pooled_and_other_settings_are_told_apart_in_words():
-    others = (
-        t5(result(70), lr=0.5),
-        t5(result(5), lr=0.5, max_steps=250, minutes=None),
-        t5(result(6), lr=0.5, new_flag=2),
-    )
-    assert our_rows(t5(result(10)), t5(result(20), seed=1), *others) == {
-        "T5-small verbatim, the paper's recipe": "15.0 ± 7.1",
-        "T5-small verbatim, changed recipe, 4 epochs, no new flag": "70.0",
-        "T5-small verbatim, changed recipe, up to 250 steps": "5.0",
-        "T5-small verbatim, changed recipe, 4 epochs, new flag 2": "6.0",
+@pytest.fixture
+def stored():
+    """A BERT and a tagger of the first release, both on the builtin corpus, under runs/."""
+    for name in "mlm", "tagger":
+        shutil.copytree(ROOT / "tests/format1" / name, Path("runs", name))
+
+
+def change(path, **fields):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | fields))
+
+
+def result(correct, total=200, split="test", **fields):
+    low, high = wilson(correct, total)
+    tally = {"correct": correct, "total": total, "percent": 100 * correct / total, "low": 100 * low, "high": 100 * high}
+    gold = {"split": split, "gold": f"recogs_v1 {split}", "benchmark": "recogs_v1", "checksum": split, "caveat": ""}
+    categories = {"obj_pp_to_subj_pp" if split == "gen" else "all": tally}
+    return {"metric": "semantic", "overall": tally, "categories": categories} | gold | fields
+
+
+def t5(*results, **changes):
+    """A record of T5-small by train_seq2seq.py's default recipe, but for `changes`."""
+    flags = {"arch": "t5", "size": "small", "model": t5_load.T5_NAMES["small"], "init": "pretrained", "nonce": False}
+    flags |= {"target": "verbatim", "head": "decoder", "trim_vocab": False} | asdict(train_seq2seq.PAPER) | changes
+    record = {"format": 1, "kind": "parser", "name": "t5", "flags": flags, "seed": flags["seed"], "curve": []}
+    record["data"] = {"name": "recogs_v1", "benchmark": "recogs_v1", "checksums": {"test": "test"}, "official": []}
+    record |= {"finished": "today", "seconds": 600, "examples_seen": 64_000, "hardware": "a CPU, 8 cores", "threads": 2}
+    return record | {"steps": 1000, "planned_steps": 1000, "best_step": 1000, "scores": dict(enumerate(results))}
+
+
+def read_tables(folder="report"):
+    """From tables.csv: by title, each row by its label, and then each cell by its heading."""
+    tables = {}
+    for block in Path(folder, "tables.csv").read_text(encoding="utf-8").split("\n\n"):
+        (title,), header, *rows, (note,) = csv.reader(block.splitlines())
+        tables[title] = {"note": note}
+        above = ""
+        for row in rows:
+            label = f"{above}: {row[0].strip()}" if row[0].startswith(" ") else (above := row[0])
+            tables[title][label] = dict(zip(header[1:], row[1:], strict=True))
+    return tables
+
+
+def report(*kept):
+    Path("kept").mkdir(exist_ok=True)
+    for number, record in enumerate(kept):
+        Path(f"kept/{number}.json").write_text(json.dumps(record))
+    main(["kept"])
+    return read_tables()
+
+
+def column(table, heading="test"):
+    """Our figures."""
+    return {label: row[heading] for label, row in table.items() if label != "note" and row["seeds"]}
+
+
+def predictions(capsys, name, *flags, rows=10, spell=str):
+    """Score right answers to the first so many rows of a small set, into NAME.json."""
+    gold = [line.split("\t") for line in (MINI / "test.tsv").read_text().splitlines()][-10:]
+    Path("outputs.tsv").write_text(tsv([("sentence", "prediction"), *((r[0], spell(r[1])) for r in gold[:rows])]))
+    capsys.readouterr()
+    evaluate.main(args("--predictions", "outputs.tsv", "--json", *(flags or ["--data", MINI])))
+    Path(f"{name}.json").write_text(capsys.readouterr().out)
+    return f"{name}.json"
+
+
+def svg_text(svg):
+    return " ".join(" ".join(ElementTree.fromstring(svg).itertext()).split())
+
+
+# ---------------------------------------------------------------- tables
+
+TABLE_4 = "Table 4. Semantic exact match on recogs_v1"
+
+
+def test_table_4_has_both_decodings_with_their_rows_beside_the_papers(no_figures):
+    tables = report(t5(result(120, variables="fresh"), result(8), result(50, 100, "gen")))
+    table = tables[TABLE_4]
+    assert list(column(table).items()) == [(f"{PAPERS}, greedy", "4.0"), (f"{PAPERS}, fresh variables", "60.0")]
+    assert table[f"{PAPERS}, greedy: correct/total"]["subject PP"] == "50/100"
+    assert table[f"{PAPERS}, greedy: 95% interval"]["subject PP"] == "40.4 to 59.6"
+    assert table["published: paper T5-small"] == {"seeds": "", "subject PP": "22", "all gen": "", "test": "31"}
+    ran = ["recogs_v1", "0", "the paper's recipe", "a CPU, 2 threads", "1,000 of 1,000 (100.0%)", "10.0 min"]
+    assert list(tables["Runs"][PAPERS].values()) == ran
+
+
+def test_seeds_are_pooled_only_where_they_were_scored_alike(no_figures):
+    seeds = [t5(result(20)), t5(result(40), seed=1), t5(result(60, ignore_case=True), seed=2)]
+    tables = report(*seeds, t5(result(5, 10, limit=10), seed=3), t5(result(80, metric="f1"), seed=4))
+    assert column(tables[TABLE_4]) == {
+        f"{PAPERS}, greedy, seed 0 and 1": "15.0 ± 7.1",
+        f"{PAPERS}, greedy, ignoring case, seed 2": "30.0",
     }
+    sample = tables[f"{TABLE_4}, on samples of the rows"]
+    assert sample[f"{PAPERS}, greedy, seed 3: correct/total"]["test"] == "5/10"
+    assert list(tables["Conjunct F1 on recogs_v1"])[1] == f"{PAPERS}, greedy, seed 4"  # and nothing published
 
 
-def test_only_the_papers_recipe_is_called_so():
-    assert summary.recipe_of(t5(lr=0.5)) == "changes to the paper's recipe: learning rate 0.5"
-    bert = json.loads((ROOT / "results/mlm-paper-cogs-seed0.json").read_text())
-    bert = run_folder.check(bert, Path())
-    assert summary.system_name(bert) == "BERT-tiny, the paper's recipe"
-    short = summary.system_name(bert | {"flags": bert["flags"] | {"max_steps": 5}})
-    assert short == "BERT-tiny, up to 5 steps, learning rate 5e-05"
-
-
-def test_an_unfinished_score_never_passes_for_a_finished_one(tmp_path):
-    early, late = (result(steps // 10, unfinished={"steps": steps, "of": 900}) for steps in (20, 30))
-    records = t5(early, result(10)), unfinished(t5(early, late, seed=1)), t5(late, seed=2)
-    name = "T5-small verbatim, the paper's recipe"
-    assert our_rows(*records) == {name: "10.0", f"{name}, unfinished at step 30": "3.0"}
-    page = report_of(tmp_path, *records)
-    assert "Unfinished: scored at step 30 of 900" in page and "unfinished, at step 30 of 900" in page
-
-
-def test_the_record_of_an_unfinished_run_gives_way_to_its_own_later_one(runs, tmp_path, fails):
-    path, scores = runs / "tagger/run.json", runs / "tagger/scores-gen-limit10.json"
-    done = json.loads(path.read_text())
-    scores.write_text(json.dumps(json.loads(scores.read_text()) | {"unfinished": {"steps": 3, "of": 9}}))
-    for record in unfinished(done), done:
-        path.write_text(json.dumps(record))
-        main(args(runs, "--record", tmp_path / "kept"))
-        assert json.loads((tmp_path / "kept/tagger.json").read_text())["finished"] == record["finished"]
-    path.write_text(json.dumps(unfinished(done)))
-    assert "record of another run" in fails(main, runs, "--record", tmp_path / "kept")
-
-
-def test_sampling_has_rows_of_its_own():
-    sampled = (result(int(100 * p), variables="sample", top_p=p, seed=0) for p in (0.9, 1.0))
-    rows = our_rows(t5(*sampled, result(8)))
-    ways = {name.removeprefix("T5-small verbatim, the paper's recipe"): cell for name, cell in rows.items()}
-    assert ways == {"": "8.0", ", sampling": "100.0", ", top-p 0.9, sampling": "90.0"}
-
-
-def test_snapshots_are_drawn_with_their_used_number_ratio():
-    record = t5(result(1, step=10, used_number_ratio=1.1), result(40, used_number_ratio=0.2))
-    assert accuracy.over_training(record) == {"": {640: 1, 6400: 40}}
-    assert b"a used number" in figures.over_training([record])[0][1]
-    assert b"a used number" not in figures.over_training([t5(result(1, step=10), result(40))])[0][1]
-
-
-def test_the_first_screen_sets_the_paper_beside_the_run_that_is_most_like_it(tmp_path):
-    further = t5(result(77), lr=0.5) | {"examples_seen": 99_000}
-    records = further, t5(result(4), result(60, variables="fresh"), minutes=5.0)
-    table = findings.overview(findings.beside_the_paper(summary.labelled(records)))
-    assert table.rows[0][1:] == ["test", "31", "4.0", "60.0"] and "1% as many" in table.note
-    assert findings.overview(findings.beside_the_paper([further])).header[2:] == ["the paper", "ours"]
-    first = report_of(tmp_path, *records).split("<h2>")[0]
-    assert first.count("<table>") == first.count("<img") == 1
+def test_a_sample_gives_way_to_all_rows_and_other_gold_of_one_name_stands_apart(no_figures):
+    tables = report(t5(result(5, 10, limit=10), result(20)), t5(result(40, checksum="edited"), seed=1))
+    assert list(tables) == ["Runs", TABLE_4, f"{TABLE_4} (another file, edited)"]
+    assert list(column(tables[TABLE_4]).values()) == ["10.0"]
 
 
 @pytest.mark.parametrize(
-    "data,depths",
+    "changes", [{"lr": 0.5}, {"trim_vocab": True}, {"max_steps": 9}, {"init": "random"}, {"size": "large"}]
+)
+def test_only_the_papers_recipe_is_called_so(no_figures, changes):
+    assert "paper's recipe" not in repr(report(t5(result(1), **changes)))
+
+
+def test_systems_of_one_name_are_told_apart_and_none_is_lost(no_figures):
+    edited = t5(result(6), lr=0.2) | {"name": "smoothed", "finished": "later"}  # the same flags, but other code
+    table = report(t5(result(2), lr=0.1), t5(result(4), lr=0.2), edited)[TABLE_4]
+    assert {name.split("recipe, ")[1]: cell for name, cell in column(table).items()} == {
+        "lr 0.1, greedy": "1.0",
+        "lr 0.2, run t5, greedy": "2.0",
+        "lr 0.2, run smoothed, greedy": "3.0",
+    }
+
+
+def test_an_unfinished_score_never_passes_for_a_finished_one(no_figures):
+    early, late = (result(steps, unfinished={"steps": steps, "of": 1000}) for steps in (20, 30))
+    table = report(t5(early, result(100)), t5(early, late, seed=1) | {"finished": False})[TABLE_4]
+    assert column(table) == {f"{PAPERS}, greedy": "50.0", f"{PAPERS}, unfinished, at step 30, greedy": "15.0"}
+
+
+def test_tables_1_to_3_and_each_kind_of_language_model(no_figures):
+    bert = json.loads((ROOT / "tests/format1/results/mlm.json").read_text())
+    bert["data"] |= {"name": "cogs", "benchmark": "cogs"}
+    kinds = [(name, "bert", t5_load.BERT_TINY) for name in ("paper", "continued")]
+    kinds.append(("pretrained", "t5", t5_load.T5_NAMES["base"]))
+    flags = [{"recipe": r, "arch": arch, "model": model} | asdict(train_mlm.RECIPES[r]) for r, arch, model in kinds]
+    tables = list(report(*(bert | {"flags": each} for each in flags)).values())
+    names = ["BERT-tiny, the paper's recipe", "BERT-tiny, continued", "T5-base, pretrained"]
+    cells = bert["surprisal"]["generated"]["cells"]
+    control = cells["embedded_subject_pp"]["1"]["word"][0]
+    assert column(tables[1], "control") == {"published": ""} | dict.fromkeys(names, f"{control:.2f}")
+    assert tables[2]["published"]["depth 4"] == "9.51"
+    assert tables[3][names[0]]["control for 6"] == f"{cells['pp_moved']['6']['word'][0]:.2f}"
+    assert tables[3][names[0]]["probes"] == "2"
+
+
+def test_the_records_of_every_release_open(no_figures):
+    main(args(ROOT / "results", ROOT / "tests/format1", ROOT / "tests/c84d912"))
+    titles = " ".join(read_tables())
+    assert all(text in titles for text in ("Table 1", "Table 2", "Table 3", "Table 4", "on the builtin corpus"))
+
+
+# ---------------------------------------------------------------- scores made elsewhere
+
+
+def test_own_data_has_its_table_with_seeds_and_conditions(no_figures, capsys):
+    names = [predictions(capsys, "llm-seed1"), predictions(capsys, "llm-seed2", "--gold", MINI / "test.tsv")]
+    names.append(predictions(capsys, "loud", "--data", MINI, "--ignore-case", "--verdicts", "v.tsv", spell=str.upper))
+    names.append(predictions(capsys, "chat", "--data", MINI, "--extract", spell="`{}`".format))
+    names.append(predictions(capsys, "wrong", "--data", MINI, "--missing", "wrong", rows=2))
+    names.append(predictions(capsys, "skip", "--data", MINI, "--missing", "skip", rows=2))
+    Path(names[0]).write_text(Path(names[0]).read_text(), encoding="utf-16")  # as PowerShell redirects it
+    main([*names, "v.tsv"])
+    tables = {title.split(" on ", 1)[-1]: table for title, table in read_tables().items()}
+    assert {name.split(" [")[0]: cell for name, cell in column(tables["mini"]).items()} == {
+        "llm": "100.0 ± 0.0",
+        "loud, ignoring case": "100.0",
+        "chat, answers extracted": "100.0",
+        "wrong": "20.0",
+    }
+    assert tables["mini, only on the rows that have a prediction"]["skip: correct/total"]["test"] == "2/2"
+    assert column(tables["v.tsv"], "all rows") == {"v, ignoring case": "100.0"}
+
+
+def test_the_json_of_runs_has_a_line_for_each_seed_and_both_decodings(no_figures):
+    run = {"model": "t5", "target": "verbatim", "data": "recogs_v1", "steps": 5, "full_steps": 50}
+    lines = []
+    for seed in 0, 1:
+        about = {"run": run | {"seed": seed, "folder": f"runs/t5/seed{seed}"}}
+        lines.append(result(0, **about, fresh_variables=result(100 + 20 * seed, variables="fresh", **about)))
+    Path("mine.json").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    main(["mine.json"])
+    assert column(read_tables()[TABLE_4]) == {"mine, greedy": "0.0 ± 0.0", "mine, fresh variables": "55.0 ± 7.1"}
+
+
+def test_verdicts_join_a_run_with_their_rows_and_a_part_stands_apart(no_figures, stored):
+    lines = Path("runs/tagger/predictions-gen-limit1.tsv").read_text().splitlines(keepends=True)
+    Path("all.tsv").write_text("".join(lines))
+    Path("some.tsv").write_text("".join(lines[:4]))
+    main(["runs/tagger", "all.tsv", "some.tsv"])
+    whole, part = (column(table, "all gen") for title, table in read_tables().items() if title.startswith("Semantic"))
+    assert [name.split(" [")[0] for name in whole] == ["t5 tagger", "all"]
+    assert len(set(whole.values())) == 1
+    assert list(part) == ["some"]
+
+
+# ---------------------------------------------------------------- the page, its figures, and users' text
+
+
+def test_each_format_keeps_text_as_text():
+    table = Table("t", ["h", "i"], [[NASTY + "\n\x1b", "-1.5"]])
+    assert r"=\<b\>\$x^\$\|\\end{a}\&\[a\](b)\_%" in formats.markdown(table)
+    assert r"\$x\textasciicircum{}\$\textbar{}\textbackslash{}end\{a\}\&{[}a](b)\_\%" in formats.latex(table)
+    assert list(csv.reader(formats.csv(table).splitlines()))[2] == [rf"'{NASTY}\n\x1b", "-1.5"]
+
+
+def test_the_page_is_whole_and_everything_on_it_says_how_it_was_scored(stored):
+    flags = runs.read(Path("runs/tagger"))["flags"]
+    change("runs/tagger/run.json", hardware=NASTY, flags=flags | {"model": NASTY})
+    change("runs/tagger/scores-gen-limit1.json", ignore_case=True, overlap=3)
+    with matplotlib.rc_context({"text.usetex": True}):
+        main([])
+    page = Path("report/index.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;" in page and "<b>" not in page and "http:" not in page and "https:" not in page
+    drawn = {path.name: svg_text(path.read_bytes()) for path in Path("report").glob("*.svg")}
+    assert page.count("src=") == page.count('src="data:') == len(drawn) == 2
+    tables = read_tables()
+    assert all("builtin corpus" in text for text in [*drawn.values(), *list(tables)[1:]])
+    for text in drawn["accuracy-by-category-builtin.svg"], *map(repr, list(tables.items())[4:]):
+        assert all(words in text for words in ("ignoring case", "it was trained on", "samples of the rows"))
+    assert NASTY in drawn["accuracy-by-category-builtin.svg"]
+
+
+def test_the_two_decodings_over_training():
+    greedy = [result(step // 10, step=step, limit=200, reused=200 - step // 10) for step in (100, 500)]
+    fresh = [result(190, step=step, limit=200, variables="fresh") for step in (100, 500)]
+    svg = figures.decodings_over_training(runs.upgrade(t5(*greedy, *fresh, result(7, 3000)), Path()))
+    text = svg_text(svg)
+    assert all(words in text for words in ("greedy", "fresh variables", "reuse a number", "T5-small at its end: 31"))
+    assert "200 rows of test" in text and "1,000 steps" in text and "fill: #ffffff" in svg
+
+    def points(colour):
+        """In the SVG's units, where y grows downwards. The last mark is the legend's."""
+        marks = [use for use in ElementTree.fromstring(svg).findall(".//{*}use") if colour in use.get("style")]
+        return [(float(use.get("x")), float(use.get("y"))) for use in marks[:-1]]
+
+    (_, at_5), (_, at_25) = points(figures.ORANGE)
+    (_, at_95), _ = points(figures.BLUE)
+    assert (at_5 - at_25) / (at_5 - at_95) == pytest.approx(20 / 90)
+    assert points(figures.GREY)[0] == points(figures.BLUE)[0]  # 95% reuse a number
+
+
+def test_it_needs_no_torch(stored):
+    code = "import sys; sys.modules['torch'] = sys.modules['matplotlib'] = None"
+    code += f"; sys.path.insert(0, {str(ROOT)!r}); from nanocogs.report.command import main; main([])"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "Table 1" in done.stdout and "no figures" in done.stderr
+
+
+# ---------------------------------------------------------------- what is read, and what is replaced
+
+
+def test_it_reads_only_runs(no_figures, stored, fails, capsys):
+    Path("results").mkdir()
+    Path("results/t5.json").write_text(json.dumps(t5(result(1))))
+    Path("runs/benchmark.json").write_text('{"kind": "benchmark"}')
+    shutil.copytree("runs/mlm", Path("runs/tagger", runs.STAGING))
+    for places in [], ["."]:
+        main(places)
+        assert list(read_tables()["Runs"]) == ["note", "bert, converged", "t5 tagger"]
+    assert "benchmark.json" not in capsys.readouterr().err
+    shutil.rmtree("runs")
+    assert "runs does not exist" in fails(main)
+
+
+@pytest.mark.parametrize(
+    "name,content",
     [
-        ({"benchmark": "cogs"}, {1, 2}),
-        ({"benchmark": "slog"}, {1, 2, 4}),
-        ({"benchmark": "cogs", "made": {"max_depth": 1}}, {1}),
-        ({"benchmark": "cogs", "made": {"sample": 9, "sample_depth": 3}}, {1, 2, 3}),
-        ({"benchmark": None}, set()),
+        ("runs/tagger/metrics.jsonl", b'{"step": "\xff"}\n'),
+        ("given.json", b'{"a": 1}'),
+        ("given.json", b"\xff["),
+        ("given.json", json.dumps(t5(result(1) | {"overall": {}})).encode()),
+        ("given.json", json.dumps(result(1) | {"categories": {"a": 1}}).encode()),
     ],
 )
-def test_trainings_depth_comes_from_the_record(data, depths):
-    assert summary.trained_depths([{"data": {"name": "mine"} | data}]) == depths
+def test_a_bad_file_gives_one_line(stored, fails, name, content):
+    Path("given.json").write_text(json.dumps(t5()))
+    Path(name).write_bytes(content)
+    assert Path(name).name in fails(main, "runs", "given.json")
 
 
-def test_own_data_gets_one_table_of_runs_and_outside_predictions(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    Path("mine").mkdir()
-    for split in "train", "test":
-        Path(f"mine/{split}.tsv").write_text(tsv(row[:2] for row in grammar.corpus()[split][-200:]))
-    train_seq2seq.main(args("--arch", "grammar", "--data", "mine", "--out", "runs/a/seed0"))
-    evaluate.main(args("--run", "runs/a/seed0", "--split", "test"))
-    record = run_folder.read(shutil.copytree(Path("runs/a/seed0"), Path("runs/a/seed1")))
-    Path("runs/a/seed1/run.json").write_text(json.dumps(record | {"seed": 1, "finished": "later"}))
-    Path("outputs.txt").write_text("".join(f"{row[1]}\n" for row in grammar.corpus()["test"][-200:]))
-    for name, gold in ("llm-seed1", "--data mine"), ("llm-seed2", "--gold mine/test.tsv --verdicts other.tsv"):
-        capsys.readouterr()
-        evaluate.main(args("--predictions", "outputs.txt", *gold.split(), "--json"))
-        Path(f"{name}.json").write_text(capsys.readouterr().out)
-    main(args("runs", "llm-seed1.json", "llm-seed2.json", "other.tsv"))
-    title, header, *rows = csv.reader(Path("report/tables.csv").read_text().split("\n\n")[0].splitlines())
-    assert (title, header) == (["Accuracy on mine"], ["system", "seeds", "test"])
-    assert rows[0][:2] == ["grammar", "2"] and rows[1:] == [["llm", "2", "100.0 ± 0.0"], ["other", "1", "100.0"]]
-    markdown = Path("report/tables.md").read_text()
-    assert markdown.count("## Accuracy") == 1 and "benchmark" not in markdown and "Other evaluations" not in markdown
-    main(args("runs", "--record", "kept"))
-    assert sorted(path.name for path in Path("kept").iterdir()) == ["a-seed0.json", "a-seed1.json"]
+@pytest.mark.parametrize("name", ["index.html", "tables.md", "tables.tex", "tables.csv"])
+@pytest.mark.parametrize("has_report", [False, True])
+def test_a_file_of_the_users_is_never_replaced(no_figures, stored, fails, name, has_report):
+    Path("report").mkdir()
+    if has_report:
+        main([])
+    with open(f"report/{name}", "a") as file:
+        file.write("mine")
+    before = {path: path.read_bytes() for path in Path("report").iterdir()}
+    assert name in fails(main)
+    assert {path: path.read_bytes() for path in Path("report").iterdir()} == before
 
 
-def test_nothing_to_report(tmp_path, fails):
-    (tmp_path / "notes.tsv").write_text(tsv([("a", "b")]))
-    assert "no finished runs" in fails(main, tmp_path)
-    assert "does not exist" in fails(main, tmp_path / "nowhere")
+def test_our_stale_figures_go_and_the_users_stay(stored, monkeypatch):
+    main(["runs/mlm"])
+    shutil.copy("report/surprisal-by-depth-builtin.svg", "report/for-my-talk.svg")
+    main(["--compare", "runs/tagger", "runs/tagger"])
+    assert len(list(Path("report").glob("*.svg"))) == 2
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    main(["runs/tagger"])
+    assert [path.name for path in Path("report").glob("*.svg")] == ["for-my-talk.svg"]
+    assert Path("report/comparison.md").exists()
 
 
-def test_nothing_imperfect_shows_as_100(runs, tmp_path):
-    scores = runs / "tagger/scores-gen-limit10.json"
-    result = json.loads(scores.read_text())
-    scores.write_text(json.dumps(result | {"overall": result["overall"] | {"percent": 99.96}}))
-    with matplotlib.rc_context({"text.usetex": True}):
-        main(args(runs, "--out", tmp_path))
-    page = (tmp_path / "index.html").read_text()
-    assert "gets 99.96% of 110 gen rows right" in page and ">99.96<" in page
-    assert "10 rows a gen category" in page and "Trained on " in page and "designed knowing" in page
+def test_a_report_folder_of_an_earlier_release_is_written_into(no_figures, stored):
+    image = f'<img alt="curves" src="data:image/svg+xml;base64,{base64.b64encode(b"<svg/>").decode()}">'
+    old = {"index.html": f"<title>nanocogs report</title><h3>The paper&#x27;s figures beside ours</h3>{image}"}
+    old["tables.md"] = "## The paper's figures beside ours\n"
+    old["tables.csv"] = "The paper's figures beside ours\r\n"
+    old["tables.tex"] = "\\begin{table}[!htbp]\n\\centering\\scriptsize\\setlength{\\tabcolsep}{3pt}\n"
+    Path("report").mkdir()
+    for name, text in (old | {"curves.svg": "<svg/>", "mine.svg": "<svg/>"}).items():
+        Path("report", name).write_bytes(text.encode())
+    main([])
+    assert "Runs" in read_tables()
+    assert [path.name for path in Path("report").glob("*.svg")] == ["mine.svg"]
 
 
-def test_published_figures_stand_only_beside_their_own_data(runs):
-    def published(benchmark):
-        record = run_folder.summary(runs / "tagger")
-        table = summary.accuracy_tables([record | {"data": record["data"] | {"benchmark": benchmark}}])[0]
-        return [row[0] for row, remark in zip(table.rows, table.remarks, strict=True) if remark == "As published."]
-
-    assert "paper T5-base" in published("recogs_v1") and "AM-Parser" in published("slog")
-    assert published("cogs") == ["Transformer", "LSTM"] and published("recogs_v2") == []
+# ---------------------------------------------------------------- records
 
 
-def test_every_series_looks_different():
-    looks = figures.styles(f"run {i}{how}" for i in range(30) for how in ("", summary.FREE))
-    assert len({repr(style) for style in looks.values()}) == 60
+def test_records_hold_no_paths_and_no_rows_and_give_the_same_tables(no_figures, stored, tmp_path):
+    run = runs.read(Path("runs/tagger"))
+    flags = run["flags"] | {"model": str(tmp_path / "t5"), "expose": str(tmp_path / "seen.txt")}
+    change("runs/tagger/run.json", flags=flags, data=run["data"] | {"name": str(tmp_path / "builtin")})
+    change("runs/tagger/scores-gen-limit1.json", run={"model": r"C:\Users\me\t5"})
+    main(["--record", "kept"])
+    written = Path("kept/tagger.json").read_text()
+    sentences = [
+        line.split("\t")[0] for line in Path("runs/tagger/predictions-gen-limit1.tsv").read_text().splitlines()
+    ]
+    assert not any(text in written for text in (tmp_path.name, "Users", *sentences[1:]))
+    for name, places in ("a", ["runs"]), ("b", ["kept"]), ("c", ["runs", "kept"]):
+        main([*places, "--out", name])
+    assert read_tables("a") == read_tables("b") == read_tables("c")
 
 
-def test_latex_splits_a_table_that_outgrows_the_page():
-    rows = [[f"row {i}", *(f"{i}.{j:04}" for j in range(20))] for i in range(80)]
-    parts = Table("t", ["", *(f"column {j}" for j in range(20))], rows).latex().split(r"\end{table}")[:-1]
-    assert len(parts) == 6 and all(sum(f" {cell} " in part for part in parts) == 1 for row in rows for cell in row[1:])
+def test_the_record_of_an_unfinished_run_has_its_cost_and_gives_way_to_a_later_one(stored, fails):
+    path = Path("runs/tagger/run.json")
+    done = path.read_text()
+    unfinished = {key: value for key, value in json.loads(done).items() if key not in ("steps", "seconds")}
+    path.write_text(json.dumps(unfinished | {"finished": False}))
+    main(["runs/tagger", "--record", "kept"])
+    (record,) = records.load([Path("kept")])
+    assert (record["steps"], record["seconds"]) == (record["curve"][-1]["step"], record["curve"][-1]["seconds"])
+    assert json.loads(Path("kept/tagger.json").read_text())["steps"] == record["steps"] > 0
+    path.write_text(done)
+    main(["runs/tagger", "--record", "kept"])
+    change(path, finished="another day")
+    assert "not a record of this run" in fails(main, "runs/tagger", "--record", "kept")
 
 
-def test_latex_never_leaves_more_than_ten_floats_waiting():
-    pages = latex_file(Table(f"t{i}", ["a"], [[r"\end{table}"]]) for i in range(25)).split(r"\clearpage")
-    assert [page.count(r"\begin{table}") for page in pages] == [10, 10, 5]
-
-
-def test_it_draws_when_imported_as_a_package(tmp_path):
-    (tmp_path / "nanocogs").symlink_to(ROOT)
-    code = f"from nanocogs import report; report.main([{str(ROOT / 'tests/format1/results/mlm.json')!r}])"
-    subprocess.run([sys.executable, "-E", "-c", code], cwd=tmp_path, check=True)
-    assert (tmp_path / "report/surprisal-by-depth-builtin.svg").exists()
+def test_a_record_replaces_no_other_file(stored, fails):
+    shutil.move("runs/mlm", "runs/seed0")
+    Path("tagger.json").write_text('{"mine": 1}')
+    assert "tagger.json is not a record" in fails(main, "--record", ".")
+    assert [path.name for path in Path().glob("*.json")] == ["tagger.json"]
+    main(["--record", "kept"])
+    assert sorted(path.name for path in Path("kept").iterdir()) == ["runs-seed0.json", "tagger.json"]
+    shutil.copytree("runs/tagger", "runs/again/tagger")
+    assert "two runs" in fails(main, "--record", "other")
