@@ -1,246 +1,251 @@
-"""Experiment 2's tables, over the records of several parsers."""
+"""Table 4 and its like: which scores stand together, and their tables."""
 
+import math
 import re
-from collections import defaultdict
-from collections.abc import Sequence
-from statistics import mean
+from statistics import stdev
 from typing import NamedTuple
 
-import benchmarks
-import paper
-import summary
-from run_folder import Record
-from scoring import METRICS, Result
-from summary import data_name, group, is_the_papers, last_scored, step_of
-from systems import OUTSIDE, Spec
-from tables import Table, percent, spread
+from nanocogs import published, results
+from nanocogs.files import Record
+from nanocogs.report import stats
+from nanocogs.report.formats import MINOR
+from nanocogs.report.systems import System, grouped, in_words, model_of, trained_on
+from nanocogs.tables import Table, percent
 
-FREE, FRESH, UNSHARED, _SAMPLING = ", unconstrained", ", fresh variables", ", no shared piece", ", sampling"
-WAYS = {  # of decoding: each ends the name of a system that is scored so
-    "": "",
-    FREE: "takes its first choice everywhere, even if that gives no well-formed LF",
-    FRESH: "all unused variable numbers compete as one choice",
-    UNSHARED: "greedy, but never a number that shares its first token with others",
-    _SAMPLING: "draws each token at random, by its probability",
-}
-HEADINGS = dict(zip([*paper.STRUCTURAL, "overall"], ("subject PP", "deep CPs", "deep PPs", "all gen"), strict=True))
+HEADINGS = {"obj_pp_to_subj_pp": "subject PP", "cp_recursion": "CP recursion", "pp_recursion": "PP recursion"}
+HEADINGS |= {name: name.replace("_", " ") for name in published.TABLE_4.percent if name.endswith("_proper")}
+TOTALS = {"gen": "all gen", "test": "test", "dev": "dev", None: "all rows"}  # the heading, by split
+BIASED = "Its tags or rules were designed knowing the gaps that COGS tests."
 
 
-class System(NamedTuple):
-    runs: list[Record]
-    gen: list[Result]
-    test: list[Result]
+class Score(NamedTuple):
+    """One evaluation of a system, with the result of each seed that had it."""
+
+    system: System
+    gold: str  # a data set or a file
+    how: str
+    seeds: tuple[int, ...]
+    results: list[Record]
+
+    @property
+    def first(self) -> Record:
+        return self.results[0]
+
+    @property
+    def name(self) -> str:
+        words = [self.system.name, self.how]
+        if len(self.seeds) < len(self.system.runs):
+            words.append(f"seed {' and '.join(map(str, self.seeds))}")
+        data = trained_on(self.system.runs[0])
+        if data and not self.first["gold"].startswith(f"{data} "):
+            words.append(f"trained on {in_words(data)}")
+        return ", ".join(filter(None, words))
 
 
-def way(run: Record, result: Result) -> str:
-    if Spec.of(run).system.constrained and not result["constrained"]:
-        return FREE
-    if result.get("variables") == "sample":
-        return _SAMPLING if result.get("top_p") in (None, 1) else f", top-p {result['top_p']:g}{_SAMPLING}"
-    return {"fresh": FRESH, "unshared": UNSHARED}.get(result.get("variables", ""), "")
+def step_of(result: Record) -> int | None:
+    """That of the weights that were scored, unless they are a finished run's final ones."""
+    return result.get("step") or result.get("unfinished", {}).get("steps")
 
 
-def way_of(name: str) -> str:
-    return max(filter(name.endswith, WAYS))
+def gold_of(result: Record) -> str:
+    return "".join(result["gold"].rsplit(f" {result['split']}", 1))
 
 
-def _ways(runs: Sequence[Record]) -> list[str]:
-    return sorted({way(run, result) for run in runs for result in run["scores"].values()})
+def decoding(run: Record, result: Record) -> str:
+    rule: str = result.get("variables", "greedy")
+    if run["flags"]["target"].startswith("frames"):
+        return "" if result.get("constrained") else "unconstrained"
+    if rule == "greedy" and (run["flags"]["target"] != "verbatim" or model_of(run) == "grammar"):
+        return ""  # only a model that writes LFs as they are has the two decodings
+    settings = [f"{key.replace('_', '-')} {result[key]:g}" for key in ("beams", "top_p", "seed") if key in result]
+    return results.RULES.get(rule, rule) + (f" ({', '.join(settings)})" if settings else "")
 
 
-def is_standard(run: Record, result: Result) -> bool:
-    """Of a split of the run's own data, by its usual metric. It may be of some categories, or of a snapshot."""
-    own = result["split"] and result.get("checksum") == run["data"]["checksums"].get(result["split"])
-    usual = result["metric"] == ("semantic" if result.get("lfs", True) else "string")
-    return bool(own and usual and not (result["ignore_case"] or result["skip"] or result.get("max_length")))
+def conditions(result: Record) -> list[str]:
+    """What a reader must know to take a score rightly, besides its gold, its rows and its metric."""
+    phrases = {"max_length": "at most {} tokens", "ignore_case": "ignoring case", "extract": "answers extracted"}
+    phrases["overlap"] = "including rows that it was trained on (overlap)"
+    return [phrase.format(result[key]) for key, phrase in phrases.items() if result.get(key)]
 
 
-def standard(run: Record, split: str, how: str) -> list[Result]:
-    """The largest first."""
-    fitting = [run["scores"][label] for label in sorted(run["scores"], key=len)]
-    fitting = [r for r in fitting if r["split"] == split and is_standard(run, r) and way(run, r) == how]
-    return sorted(fitting, key=lambda result: -result["overall"]["total"])
+def is_part(result: Record) -> bool:
+    """Whether it is a score on only some of gold's rows."""
+    return any(map(result.get, ("limit", "skip", "category", "missing")))
 
 
-def score(run: Record, split: str, free: bool = False, how: str = "") -> Result | None:
-    """The fullest standard evaluation of the run's last weights. `free` asks for one without constraints."""
-    found = standard(run, split, FREE if free else how)
-    return next((r for r in found if not r["category"] and step_of(r) == last_scored(run)), None)
+def rows_in_words(result: Record) -> str:
+    return f"{'' if is_part(result) else 'all '}{result['overall']['total']:,} rows of {result['split'] or 'gold'}"
 
 
-def fullest(run: Record, split: str, how: str) -> Result | None:
-    """The same, with each category from the evaluation that has most of its rows."""
-    if not (result := score(run, split, how=how)):
-        return None
-    every = [r["categories"] for r in standard(run, split, how) if step_of(r) == step_of(result)]
-    tallies = {name: [each[name] for each in every if name in each] for name in result["categories"]}
-    return result | {"categories": {name: max(found, key=lambda t: t["total"]) for name, found in tallies.items()}}
+def rows_of(result: Record) -> tuple:
+    """Equal for results on the same rows, by the same metric."""
+    sample = (result.get(key) or 0 for key in ("limit", "skip", "missing"))
+    return result["gold"], result.get("checksum"), result["metric"], *sample, *sorted(result["categories"])
 
 
-def systems(records: Sequence[Record]) -> dict[str, System]:
-    """Each system that has been evaluated, in each way of decoding."""
-    found = {}
-    for name, runs in group(records, "parser").items():
-        for how in _ways(runs):
-            gen, test = ([result for run in runs if (result := fullest(run, split, how))] for split in ("gen", "test"))
-            if gen or test:
-                found[name + how] = System(runs, gen, test)
-    return found
+def _latest(run: Record) -> list[tuple[str, Record]]:
+    """The results of the latest weights that were scored in each way, and that way in words."""
+    usual_first = sorted(run["scores"].values(), key=lambda result: decoding(run, result) not in ("", "greedy"))
+    ways = [([decoding(run, result), *conditions(result)], result) for result in usual_first]
+    kept = []
+    for alike in grouped(ways, lambda way: (*way[0], way[1]["gold"], way[1]["metric"])):
+        last = max(step_of(result) or math.inf for _, result in alike)
+        for words, result in alike:
+            if (step_of(result) or math.inf) == last:
+                step = f"at step {last:,}" if step_of(result) else ""
+                kept.append((", ".join(filter(None, [step, *words])), result))
+    return kept
 
 
-def percents(results: list[Result], name: str) -> list[float]:
-    return [tally["percent"] for result in results if (tally := result["categories"].get(name) or result.get(name))]
+def scores(systems: list[System]) -> list[Score]:
+    """Seeds are pooled where they were scored alike. A sample is left out if its seeds were also scored on all rows."""
+    found = []
+    versions: dict[str, str] = {}  # a gold's first check sum. Other gold of that name is another table
+    for system in systems:
+        scored = [(run["seed"], how, result) for run in system.runs for how, result in _latest(run)]
+        # Two seeds with missing rows may miss different ones.
+        for alike in grouped(scored, lambda s: (s[1], rows_of(s[2]), s[0] if s[2].get("missing") else None)):
+            _, how, first = alike[0]
+            gold = in_words(gold_of(first))
+            if first.get("checksum") and versions.setdefault(first["gold"], first["checksum"]) != first["checksum"]:
+                gold += f" (another file, {first['checksum'][:7]})"
+            by_seed = {seed: result for seed, _, result in alike}
+            found.append(Score(system, gold, how, tuple(by_seed), list(by_seed.values())))
+    kept = []
+    for same in grouped(found, lambda s: (id(s.system), s.gold, s.how, s.first["split"], s.first["metric"])):
+        whole = {seed for score in same if not is_part(score.first) for seed in score.seeds}
+        kept += [score for score in same if not is_part(score.first) or not whole >= set(score.seeds)]
+    return kept
 
 
-def figures_of(system: System, column: str) -> list[float]:
-    """Each seed's, for "test", "overall" or a category of gen."""
-    return percents(system.test, "overall") if column == "test" else percents(system.gen, column)
+def by_table(of_one_gold: list[Score]) -> list[list[Score]]:
+    """A column has one metric, and never both a part of the rows and all of them."""
+    tables = []
+    for alike in grouped(of_one_gold, lambda score: (score.first["metric"], bool(score.first.get("missing")))):
+        splits = grouped(alike, lambda score: score.first["split"])
+        if any(len({is_part(score.first) for score in split}) > 1 for split in splits):
+            tables += grouped(alike, lambda score: is_part(score.first))
+        else:
+            tables.append(alike)
+    return sorted(tables, key=lambda table: (bool(table[0].first.get("missing")), is_part(table[0].first)))
 
 
-def examples_at(run: Record, step: int | None) -> int:
-    """How many examples the weights of this step had seen; for None, the finished run."""
-    if step is None:
-        return run["examples_seen"]
-    return next((p["examples"] for p in run["curve"] if p["step"] == step), step * run["flags"]["batch_size"])
+def snapshots(run: Record) -> list[Record]:
+    """The greedy and fresh-variable results on whichever rows were scored at the most steps."""
+    usual = [r for r in run["scores"].values() if decoding(run, r) in ("", "greedy", results.RULES["fresh"])]
+    series = grouped(usual, lambda result: (rows_of(result), *conditions(result)))
+    return max(series, key=lambda alike: (len(set(map(step_of, alike))), alike[0]["split"] == "test"), default=[])
 
 
-def about(run: Record, name: str) -> str:
-    spec = Spec.of(run)
-    parts = [{"pretrained": "pretrained", "random": "not pretrained"}.get(spec.init or ""), spec.system.about]
-    if seen := run.get("exposure"):
-        parts.append(f"first saw {seen['sentences']:,} sentences without LFs, for {seen['steps']:,} steps")
-    constraints = "decoding is constrained to well-formed LFs" if spec.system.constrained else ""
-    return "; ".join(filter(None, [*parts, WAYS[way_of(name)] or constraints]))
+# ---------------------------------------------------------------- tables
 
 
-def _training(runs: list[Record]) -> str:
-    """By what recipe, for how long and where."""
-    run = runs[0]
-    said = f"Trained on {mean(examples_at(each, last_scored(each)) for each in runs):,.0f} examples"
-    said += f" ({summary.recipe_of(run)})" if run["flags"].get("lr") else ""
-    if not run["finished"]:
-        planned = max(result["unfinished"]["of"] for result in run["scores"].values() if result.get("unfinished"))
-        return f"{said}. Unfinished: scored at step {last_scored(run):,} of {planned:,}."
-    on_gpu = run.get("device") == "cuda"
-    hardware = ", ".join(sorted({each["hardware"].split(", ")[-1 if on_gpu else 0] for each in runs}))
-    threads = "" if on_gpu else f", threads: {run.get('threads', 1)}"
-    return f"{said}. It took {summary.spent(runs)} on {hardware}{threads}."
+class Overview(NamedTuple):
+    """What a table and its figure show."""
+
+    title: str
+    columns: list[str]
+    published: dict[str, dict[str, float]]  # by system and column
+    ours: dict[str, dict[str, list[Record]]]  # by system and column, each seed's tally
+    notes: dict[str, list[str]]  # by system
+    source: str  # of the published figures
 
 
-def _sizes(found: Sequence[System]) -> str:
-    gen = {tally["total"] for system in found for result in system.gen for tally in result["categories"].values()}
-    test = {result["overall"]["total"] for system in found for result in system.test}
-    parts = []
-    for sizes, unit in (gen, "rows a gen category"), (test, "rows of test"):
-        if sizes:
-            parts.append(f"{' to '.join(f'{n:,}' for n in sorted({min(sizes), max(sizes)}))} {unit}")
-    return f"Scored on {' and '.join(parts)}."
+def title(table: list[Score]) -> str:
+    first = table[0].first
+    text = f"{results.METRICS.get(first['metric'], first['metric'])} on {table[0].gold}"
+    sampled = [is_part(score.first) for score in table]
+    if first.get("missing"):
+        return f"{text}, only on the rows that have a prediction"
+    return text + (f", {'' if all(sampled) else 'partly '}on samples of the rows" if any(sampled) else "")
 
 
-def remark(name: str, system: System) -> str:
-    """What a row is, what it cost, and how many rows it was scored on."""
-    if Spec.of(system.runs[0]).arch == OUTSIDE:
-        return f"Predictions made elsewhere. {_sizes([system])}"
-    what, seeds = about(system.runs[0], name), ", ".join(str(run["seed"]) for run in system.runs)
-    return f"{what[0].upper()}{what[1:]}. {_training(system.runs)} Seeds: {seeds}. {_sizes([system])}"
+def overview(table: list[Score]) -> Overview:
+    """A column for each of the paper's categories, or for each of a few others, and for each split."""
+    categories = [name for score in table if score.first["split"] == "gen" for name in score.first["categories"]]
+    headings = {name: heading for name, heading in HEADINGS.items() if name in categories}
+    if not headings and 1 < len(set(categories)) <= len(HEADINGS):
+        headings = {name: f"gen: {name}" for name in categories}
+    theirs: dict[str, dict[str, float]] = {}
+    ours: dict[str, dict[str, list[Record]]] = {}
+    notes: dict[str, list[str]] = {}
+    source = ""
+    owners: dict[str, System] = {}
+    for score in table:
+        first = score.first
+        label = score.name
+        while owners.setdefault(label, score.system) is not score.system:  # as when a file is named like a run
+            label += " (another)"
+        shown = {name: headings[name] for name in first["categories"] if name in headings and first["split"] == "gen"}
+        cells = {heading: [r["categories"][name] for r in score.results] for name, heading in shown.items()}
+        if not first.get("category"):
+            shown["(overall)"] = TOTALS[first["split"]]
+            cells[shown["(overall)"]] = [result["overall"] for result in score.results]
+        for column, tallies in cells.items():  # of two samples, the larger
+            line = ours.setdefault(label, {})
+            line[column] = max(tallies, line.get(column, tallies), key=lambda seeds: seeds[0]["total"])
+        notes.setdefault(label, []).extend(_notes(score))
+        if beside := results.published_beside(first):
+            source = beside.source
+            for name in shown.keys() & beside.percent.keys():
+                for system, figure in zip(beside.systems, beside.percent[name], strict=True):
+                    theirs.setdefault(f"published: {system}", {})[shown[name]] = figure
+    columns = [c for c in [*headings.values(), *TOTALS.values()] if any(c in line for line in ours.values())]
+    return Overview(title(table), columns, theirs, ours, notes, source)
 
 
-def caveats(found: dict[str, System]) -> str:
-    """Each once, after the names of its systems unless it is of the data. Counts and advice stay with evaluate.py."""
-    said: dict[str, set[str]] = defaultdict(set)
-    for name, (runs, gen, test) in found.items():
-        for sentence in (sentence for result in gen or test for sentence in re.split(r"(?<=\.) ", result["caveat"])):
-            needless = "not the benchmark" in sentence and data_name(runs[0]) not in benchmarks.SOURCES
-            if sentence[:1].isalpha() and not needless:
-                said[sentence].add(name)
-    said = {s: names for s, names in said.items() if not any(other.startswith(f"{s[:-1]}, ") for other in said)}
-    of_data = [s for s, names in said.items() if "check sums" in s or len(names) == len(found)]
-    return " ".join(s if s in of_data else f"{'; '.join(sorted(names))}: {s}" for s, names in said.items())
+def _notes(score: Score) -> list[str]:
+    """A caveat's sentences stand singly, as most are shared. Those that count odd outputs stay with evaluate.py."""
+    sentences = (sentence for result in score.results for sentence in re.split(r"(?<=\.) ", result["caveat"]))
+    notes = [sentence for sentence in sentences if re.match(r"(?!In \d)[A-Za-z]", sentence)]
+    run = score.system.runs[0]
+    if run["flags"]["target"].startswith("frames") or model_of(run) == "grammar":
+        notes.append(BIASED)
+    return list(dict.fromkeys(notes))
 
 
-def accuracy_tables(records: Sequence[Record]) -> list[Table]:
-    """For each data set, a row a system and then, if gen has categories, a column a system."""
-    return [table for runs in summary.by_data(records) if (found := systems(runs)) for table in tables_of(runs, found)]
+def per_cent(seeds: list[Record]) -> tuple[float, float, float]:
+    """The mean of these tallies, and its interval."""
+    mean, low, high = stats.pooled([(tally["percent"], tally["low"], tally["high"]) for tally in seeds])
+    return mean, max(0, low), min(100, high)
 
 
-def tables_of(records: Sequence[Record], found: dict[str, System]) -> list[Table]:
-    data, ours = data_name(records[0]), list(found.values())
-    others = benchmarks.PUBLISHED.get(records[0]["data"]["benchmark"]) or benchmarks.Published("", (), {})
-    columns = [c for c in [*paper.ACCURACY, "overall"] if any(figures_of(system, c) for system in ours)]
-    rows = [
-        [name, "", *(str(others.percent[c][i]) if c in others.percent else "" for c in columns)]
-        for i, name in enumerate(others.systems if others.percent.keys() & columns else ())
-    ]
-    remarks = *["As published."] * len(rows), *map(remark, found, ours)
-    for name, system in found.items():
-        seeds = max(len(system.gen), len(system.test))
-        rows.append([name, str(seeds), *(spread(figures_of(system, c)) for c in columns)])
-    metric = METRICS[(ours[0].gen + ours[0].test)[0]["metric"]]
-    note = f"{metric} in per cent; with several seeds, mean ± standard deviation. {_sizes(ours)} "
-    note += f"Published figures are from {others.source}. " if others.source else ""
-    title = f"Table 4. Accuracy on {data}" if all(map(is_the_papers, records)) else f"Accuracy on {data}"
-    header = ["system", "seeds", *(HEADINGS.get(c, c.replace("_", " ")) for c in columns)]
-    main = Table(title, header, rows, (note + caveats(found)).strip(), remarks=remarks)
-
-    on_gen = {name: system.gen for name, system in found.items() if system.gen}
-    categories = list(dict.fromkeys(c for results in on_gen.values() for r in results for c in r["categories"]))
-    if len(categories) < 2:
-        return [main]
-    beside = others.systems if others.percent.keys() >= set(categories) else ()
-    rows = []
-    for name in *categories, "structural", "lexical", "overall":
-        if any(cells := [spread(percents(results, name)) for results in on_gen.values()]):
-            published = others.percent.get(name, [""] * len(beside)) if beside else ()
-            rows.append([name, *map(str, published), *cells])
-    return [main, Table(f"Accuracy on {data} gen, by category", ["category", *beside, *on_gen], rows, note)]
+def _cells(seeds: list[Record] | None) -> list[str]:
+    """The figure, the rows behind it, and its interval."""
+    if not seeds:
+        return ["", "", ""]
+    mean, low, high = per_cent(seeds)
+    spread = f" ± {stdev(tally['percent'] for tally in seeds):.1f}" if len(seeds) > 1 else ""
+    counts = f"{sum(tally['correct'] for tally in seeds)}/{sum(tally['total'] for tally in seeds)}"
+    return [percent(mean) + spread, counts, f"{percent(low)} to {percent(high)}"]
 
 
-def _how(run: Record, result: Result) -> str:
-    phrases = {"limit": "{} rows a category", "skip": "all but {} rows a category", "max_length": "at most {} tokens"}
-    phrases |= {"step": "weights of step {}", "seed": "sampling seed {}", "ignore_case": "ignoring case"}
-    words = [way(run, result).lstrip(", "), *(text.format(result[k]) for k, text in phrases.items() if result.get(k))]
-    words += [f"only {' '.join(result['category'])}"] if result["category"] else []
-    words += (
-        ["unfinished, at step {steps} of {of}".format_map(result["unfinished"])] if result.get("unfinished") else []
-    )
-    return ", ".join(filter(None, words))
+def _legend(source: str) -> str:
+    text = "Per cent; with several seeds, mean ± standard deviation, and correct/total summed over them."
+    return f"{text} Published figures are from {source}." if source else text
 
 
-def other_evaluations(records: Sequence[Record]) -> list[Table]:
-    """Those that no other table or figure shows, nor a larger evaluation of the same kind."""
-    rows = []
-    for run in (run for runs in group(records, "parser").values() for run in runs):
-        for result in run["scores"].values():
-            shown = score(run, result["split"], how=way(run, result)) if result["split"] in ("gen", "test") else None
-            if not shown or not is_standard(run, result) or shown.get("seed") != result.get("seed"):
-                tally, name = result["overall"], f"{run['system']}, seed {run['seed']}"
-                described = name, result["gold"], METRICS[result["metric"]], _how(run, result)
-                rows.append([*described, f"{tally['correct']}/{tally['total']}", percent(tally["percent"])])
-    header = ["system", "gold", "metric", "how", "correct", "%"]
-    return [Table("Other evaluations", header, rows, left=4)] if rows else []
+def main_table(view: Overview) -> Table:
+    """A note has a number only if it is not about every row."""
+    notes = list(dict.fromkeys(note for name in view.ours for note in view.notes[name]))
+    shared = [note for note in notes if all(note in view.notes[name] for name in view.ours)]
+    numbered = dict(enumerate((note for note in notes if note not in shared), 1))
+    rows = [[name, "", *(str(line.get(c, "")) for c in view.columns)] for name, line in view.published.items()]
+    for name, line in view.ours.items():
+        figures, counts, intervals = zip(*(_cells(line.get(column)) for column in view.columns), strict=True)
+        marks = ",".join(str(number) for number, note in numbered.items() if note in view.notes[name])
+        rows.append([f"{name} [{marks}]" if marks else name, str(max(map(len, line.values()))), *figures])
+        rows += [[f"{MINOR}correct/total", "", *counts], [f"{MINOR}95% interval", "", *intervals]]
+    text = " ".join([_legend(view.source), *shared, *(f"[{number}] {note}" for number, note in numbered.items())])
+    number = "Table 4. " if view.source == published.TABLE_4.source else ""
+    return Table(number + view.title, ["system", "seeds", *view.columns], rows, text)
 
 
-def exposure_tables(records: Sequence[Record]) -> list[Table]:
-    """Surprisal at the paper's sites, for parsers that were exposed to sentences."""
-    groups = group([run for run in records if run.get("exposure", {}).get("surprisal")], "parser")
-    sites = {"object PP": "object_pp 1", "subject PP": "subject_pp 1"}
-    sites["subject PP, at the object's position"] = "embedded_subject_pp 1"
-    sites |= {f"{kind.upper()} depth {depth}": f"{kind} {depth}" for kind in ("cp", "pp") for depth in (1, 2, 4, 8, 12)}
-    rows = [
-        [label, *(spread([run["exposure"]["surprisal"][key] for run in runs], 2) for runs in groups.values())]
-        for label, key in sites.items()
-    ]
-    note = "Bits for the masked word, after the sentences and before the pairs; mean ± standard deviation over seeds."
-    return [Table("Surprisal after exposure", ["", *groups], rows, note)] if groups else []
-
-
-def over_training(run: Record) -> dict[str, dict[int, float]]:
-    """For each way of decoding, the score on test by the examples seen. Empty without scores of snapshots."""
-    found = {}
-    for how in _ways([run]):
-        results = [result for result in standard(run, "test", how) if not result["category"]]
-        size = next((result["overall"]["total"] for result in results if step_of(result)), None)
-        if alike := [result for result in results if result["overall"]["total"] == size]:
-            points = {examples_at(run, step_of(r) or run["best_step"]): r["overall"]["percent"] for r in alike}
-            found[how] = dict(sorted(points.items()))
-    return found
+def category_table(score: Score) -> Table:
+    """All categories of one evaluation."""
+    groups = [results.groups(result) for result in score.results]
+    beside = results.published_beside(score.first) or published.Published("", (), {})
+    rows = [[name, *_cells([g[name] for g in groups]), *map(str, beside.percent.get(name, ()))] for name in groups[0]]
+    note = " ".join([f"Seeds: {', '.join(map(str, score.seeds))}.", _legend(beside.source), *_notes(score)])
+    header = ["category", "%", "correct/total", "95% interval", *beside.systems]
+    return Table(f"{score.name}: {rows_in_words(score.first)}. {title([score])}", header, rows, note)

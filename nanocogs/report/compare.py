@@ -1,94 +1,103 @@
-"""report.py --compare A B: the difference between two systems in each category, on the rows that both have."""
+"""--compare A B: the difference between two systems in each category, on the rows that both have."""
 
 import glob
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
-from statistics import fmean as mean
-from statistics import variance
+from statistics import fmean, pstdev
 
-import accuracy
-import benchmarks
 import data
-import run_folder
-import scoring
-import stats
-import summary
-from cli import UserError, notice, read_json
-from logical_form import string_match
-from scoring import Verdict
-from tables import Table, percent
+from evaluate import string_match
+from nanocogs import published, runs
+from nanocogs.cli import UserError, notice
+from nanocogs.datasets.predictions import read_verdicts
+from nanocogs.files import Record
+from nanocogs.report import accuracy, records, stats, systems, verdicts
+from nanocogs.results import METRICS, Verdict
+from nanocogs.tables import Table, Z, percent
 
+TITLE = "B against A, on the same rows"
+COLUMNS = ["category", "sentence", "A right", "B right", "gold", "A (first seed)", "B (first seed)"]
 SHOWN = 10  # of the rows that differ; a file has them all
+LOCKED = published.ACCURACY["slog"].percent.keys() - {"overall"}  # the categories of gen rows that may not be shown
+UNUSUAL = "ignore_case", "max_length", "category", "skip", "step", "unfinished"  # such an evaluation must be named
 Key = tuple[str, str, int]  # sentence, category, and which of their copies
 Side = list[dict[Key, Verdict]]  # for each seed
 
 
-def verdict_file(folder: Path, evaluation: str | None) -> Path:
-    """A run's evaluation of this name, or else its fullest of gen, or of test."""
-    run_folder.finished(folder, "parser")
-    run = run_folder.summary(folder)
-    if not evaluation:
-        found = (accuracy.score(run, split, how=how) for split in ("gen", "test") for how in accuracy.WAYS)
-        best = next(filter(None, found), None)
-        evaluation = next((label for label, result in run["scores"].items() if result is best), None)
-    if evaluation not in run["scores"]:
+def _verdict_file(run: Record, evaluation: str | None) -> Path:
+    """A run's evaluation of this name; or else its largest plain one of gen, or of test, greedy if there is one."""
+    own = run["data"]["checksums"]
+    plain = []
+    for name, result in run["scores"].items():
+        split = result["split"]
+        is_own = split in ("gen", "test") and result.get("checksum", own.get(split)) == own.get(split)
+        is_usual = result["metric"] == ("semantic" if result.get("lfs", True) else "string")
+        if is_own and is_usual and not any(map(result.get, UNUSUAL)):
+            is_greedy = accuracy.decoding(run, result) in ("", "greedy")
+            plain.append((split == "gen", is_greedy, result["overall"]["total"], -len(name), name))
+    name = evaluation or (max(plain)[-1] if plain else "")
+    if name not in run["scores"]:
         has = f"--evaluation can be {', '.join(run['scores'])}" if run["scores"] else "run evaluate.py on it"
-        raise UserError(f"{folder} has no evaluation {evaluation or 'of all of gen or test'}: {has}")
-    return folder / f"predictions-{evaluation}.tsv"
+        raise UserError(f"{run['folder']} has no evaluation {evaluation or 'of gen or test that is plain'}: {has}")
+    return run["folder"] / f"predictions-{name}.tsv"
 
 
 def _files(name: str, evaluation: str | None) -> list[Path]:
     """`name` is a file of verdicts, a run or a folder of runs; or several of them, by commas or by a pattern."""
     places = []
     for part in [name] if Path(name).exists() else name.split(","):
-        if not (found := [part] if Path(part).exists() else sorted(glob.glob(part))):
+        found = [part] if Path(part).exists() else sorted(glob.glob(part))
+        if not found:
             raise UserError(f"{part} does not exist")
         for place in map(Path, found):
-            places += [path.parent for path in sorted(place.glob("*/run.json"))] or [place]
-    files = [verdict_file(place, evaluation) if place.is_dir() else place for place in dict.fromkeys(places)]
-    systems = summary.group([run_folder.read(place) for place in places if place.is_dir()], "parser")
-    if len(systems) > 1:
-        raise UserError(f"{name} holds runs that differ in more than their seed: {' and '.join(list(systems)[:2])}")
-    notice(f"{name} is {', '.join(map(str, files))}")
-    return files
+            inside = [path.parent for path in sorted(place.glob("*/run.json")) if path.parent.name != runs.STAGING]
+            places += inside or [place]
+    folders = {place: records.read_folder(place) for place in places if place.is_dir()}
+    if len(several := systems.group(folders.values())) > 1:
+        raise UserError(f"{name} holds runs that are not seeds of one system: {several[0].name}; and {several[1].name}")
+    paths = [_verdict_file(folders[p], evaluation) if p in folders else p for p in dict.fromkeys(places)]
+    if len({_how(path) for path in paths} - {""}) > 1:
+        raise UserError(f"the seeds of {name} were not scored alike: name one way with --evaluation")
+    notice(f"{name} is {', '.join(map(str, paths))}")
+    return paths
 
 
-def read_side(name: str, evaluation: str | None) -> Side:
-    return [by_row(scoring.read_verdicts(path)) for path in _files(name, evaluation)]
+def _how(path: Path) -> str:
+    """What a run has recorded of this file, in words."""
+    result = verdicts.recorded(path)
+    if not result or not (path.parent / "run.json").exists():
+        return ""
+    run = runs.read(path.parent)
+    words = [f"{METRICS[result['metric']].lower()} on {systems.in_words(accuracy.gold_of(result))}"]
+    words += [accuracy.decoding(run, result), *accuracy.conditions(result)]
+    words.append("with --allow-overlap" if run["allow_overlap"] else "")
+    words.append(f"at step {accuracy.step_of(result):,}" if accuracy.step_of(result) else "")
+    return ", ".join(filter(None, words))
 
 
-def by_row(verdicts: list[Verdict]) -> dict[Key, Verdict]:
-    found, copies = {}, Counter[tuple[str, str]]()
-    for verdict in verdicts:
+def _by_row(judged: list[Verdict]) -> dict[Key, Verdict]:
+    found = {}
+    copies = Counter[tuple[str, str]]()
+    for verdict in judged:
         row = data.sentence_key(verdict.row.sentence or verdict.row.lf), verdict.row.kind
         copies[row] += 1
         found[*row, copies[row]] = verdict
     return found
 
 
-def metric_of(path: Path, verdicts: list[Verdict]) -> str | None:
-    """What a file was scored by: as its run has recorded, or else as far as its verdicts show."""
-    recorded = path.with_name(path.stem.replace("predictions-", "scores-", 1) + ".json")
-    if path.name.startswith("predictions-") and recorded.exists():
-        return run_folder.shaped(read_json(recorded), run_folder.SCORES, recorded)["metric"]
-    if any(0 < verdict.credit < 1 for verdict in verdicts):
-        return "f1"
-    if any(verdict.cause == "names or order" for verdict in verdicts):
-        return "string"
-    right = (verdict for verdict in verdicts if verdict.prediction and not verdict.cause)
-    return None if all(string_match(v.row.lf, v.prediction, ignore_case=True) for v in right) else "semantic"
-
-
 def _refuse_unlike(files: dict[Path, dict[Key, Verdict]], keys: list[Key]) -> None:
     """A difference in the gold or in the metric would pass for one between the systems."""
-    metrics = {metric_of(path, list(rows.values())): path for path, rows in files.items()}
+    metrics = {verdicts.metric_of(path, list(rows.values())): path for path, rows in files.items()}
     if len(known := [f"{path} has --metric {metric}" for metric, path in metrics.items() if metric]) > 1:
         raise UserError(f"the metric differs: {' and '.join(known)}; score both in one way")
+    if len({result.get("ignore_case") for result in map(verdicts.recorded, files) if result}) > 1:
+        raise UserError("the metric differs: only some were scored with --ignore-case; score both in one way")
     (first, reference), *others = files.items()
     for path, rows in others:
         for one, other in ((reference[key], rows[key]) for key in keys):
-            where = f"between {first} and {path}, as for {(one.row.sentence or one.row.lf)[:60]!r}"
+            example = one.row.kind if one.row.kind in LOCKED else (one.row.sentence or one.row.lf)[:60]
+            where = f"between {first} and {path}, as for {example!r}"
             if one.row.lf != other.row.lf and not string_match(one.row.lf, other.row.lf):
                 raise UserError(f"the gold differs {where}; score both against one gold")
             if one.prediction and one.prediction == other.prediction and one.credit != other.credit:
@@ -97,60 +106,57 @@ def _refuse_unlike(files: dict[Path, dict[Key, Verdict]], keys: list[Key]) -> No
 
 def difference(a: Side, b: Side, keys: list[Key]) -> tuple[list[str], float]:
     """The cells of a table's row, and its p-value. The interval covers the draw of rows, and that of the seeds."""
-    gaps = [mean(not s[key].cause for s in b) - mean(not s[key].cause for s in a) for key in keys]
-    by_seed = [[mean(not seed[key].cause for key in keys) for seed in side] for side in (a, b)]
-    variances = [((stats.paired_half(gaps) / stats.Z) ** 2, math.inf)]
-    variances += [(variance(seeds) / len(seeds), len(seeds) - 1) for seeds in by_seed if len(seeds) > 1]
-    gap, half = 100 * mean(gaps), 100 * stats.welch_half(variances)
-    worse, better = sum(x < 0 for x in gaps), sum(x > 0 for x in gaps)
-    cells = [str(len(keys)), *(percent(100 * mean(seeds)) for seeds in by_seed), f"{gap:+.1f}"]
+    gaps = [fmean(not seed[key].cause for seed in b) - fmean(not seed[key].cause for seed in a) for key in keys]
+    by_seed = [[fmean(not seed[key].cause for key in keys) for seed in side] for side in (a, b)]
+    over_rows = Z * pstdev([*gaps, -1, 1]) / math.sqrt(len(gaps) + 2)  # one more row each way keeps it sound near 0
+    gap = 100 * fmean(gaps)
+    half = 100 * stats.half_width(over_rows, *by_seed)
+    worse = sum(x < 0 for x in gaps)
+    better = sum(x > 0 for x in gaps)
+    cells = [str(len(keys)), *(percent(100 * fmean(seeds)) for seeds in by_seed), f"{gap:+.1f}"]
     cells += [f"{max(-100, gap - half):+.1f} to {min(100, gap + half):+.1f}", str(worse), str(better)]
     return cells, stats.sign_test(better, worse)
 
 
-def _differing(a: Side, b: Side, keys: list[Key]) -> list[list[str]]:
+def _differing(a: Side, b: Side, shared: set[Key]) -> list[list[str]]:
     """SLOG's authors lock its gen set, so such a row is given by its number in A's first file."""
-    rows, shared = [], set(keys)
+    rows = []
     for number, (key, verdict) in enumerate(a[0].items(), 1):
-        if key not in shared:
-            continue
-        in_a, in_b = (sum(not seed[key].cause for seed in side) for side in (a, b))
+        in_a, in_b = (sum(not seed[key].cause for seed in side) if key in shared else 0 for side in (a, b))
         if in_a * len(b) != in_b * len(a):
-            sentence, *outputs = verdict.row.sentence, verdict.row.lf, verdict.prediction, b[0][key].prediction
-            if verdict.row.kind in benchmarks.SLOG_FIGURES:
-                sentence, outputs = f"(locked: row {number} of A)", ["", "", ""]
-            rows.append([verdict.row.category, sentence, f"{in_a} of {len(a)}", f"{in_b} of {len(b)}", *outputs])
+            texts = [verdict.row.sentence, verdict.row.lf, verdict.prediction, b[0][key].prediction]
+            if verdict.row.kind in LOCKED:
+                texts = [f"(locked: row {number} of A)", "", "", ""]
+            rows.append([verdict.row.category, texts[0], f"{in_a} of {len(a)}", f"{in_b} of {len(b)}", *texts[1:]])
     return rows
 
 
 def compare(names: list[str], evaluation: str | None) -> tuple[list[Table], list[list[str]]]:
     """The tables to show, and every row on which the two differ, under a header."""
     sides = [_files(name, evaluation) for name in names]
-    files = {path: by_row(scoring.read_verdicts(path)) for side in sides for path in side}
+    files = {path: _by_row(read_verdicts(path)) for side in sides for path in side}
     a, b = ([files[path] for path in side] for side in sides)
     keys = [key for key in a[0] if all(key in seed for seed in a + b)]
     if not keys:
         raise UserError(f"{names[0]} and {names[1]} have no row in common")
     _refuse_unlike(files, keys)
-    if (most := max(map(len, a + b))) > len(keys):
-        notice(f"only the {len(keys):,} rows that all have are compared; one has {most:,}")
 
-    categories = defaultdict(list)
-    for key in keys:
-        categories[key[1]].append(key)
-    found = {name: difference(a, b, own) for name, own in categories.items()}
+    found = {own[0][1]: difference(a, b, own) for own in systems.grouped(keys, lambda key: key[1])}
     corrected = stats.holm([p for _, p in found.values()])
     rows = [[name, *cells, f"{p:.2g}"] for (name, (cells, _)), p in zip(found.items(), corrected, strict=True)]
     cells, p = difference(a, b, keys)
+    rows.append(["(overall)", *cells, f"{p:.2g}"])
     header = ["category", "rows", "A %", "B %", "B minus A", "95% interval", "A better", "B better", "p"]
-    note = f"A is {names[0]} and B is {names[1]}. p is from an exact sign test on the rows that differ, with Holm's "
+    a_is, b_is = (f"{name} ({_how(side[0]) or 'verdicts as given'})" for name, side in zip(names, sides, strict=True))
+    note = f"A is {a_is} and B is {b_is}. p is from an exact sign test on the rows that differ, with Holm's "
     note += f"correction for {len(found)} categories."
+    if (most := max(map(len, a + b))) > len(keys):
+        note += f" Only the {len(keys):,} rows that all have are compared; one has {most:,}."
     if len(a + b) > 2:
         note += f" With {len(a)} and {len(b)} seeds, p is of these runs alone; the interval also covers other seeds."
-    table = Table("B against A, on the same rows", header, [*rows, ["(overall)", *cells, f"{p:.2g}"]], note)
+    tables = [Table(TITLE, header, rows, note)]
 
-    differing = _differing(a, b, keys)
-    header = ["category", "sentence", "A right", "B right", "gold", "A (first seed)", "B (first seed)"]
-    shortest = [row[:4] for row in sorted(differing, key=lambda row: len(row[1]))[:SHOWN]]
-    listed = Table(f"The shortest of the {len(differing):,} rows on which they differ", header[:4], shortest, left=2)
-    return [table, listed] if differing else [table], [header, *differing]
+    if differing := _differing(a, b, set(keys)):
+        shortest = [row[:4] for row in sorted(differing, key=lambda row: len(row[1]))[:SHOWN]]
+        tables.append(Table(f"The shortest of the {len(differing):,} rows that differ", COLUMNS[:4], shortest, left=2))
+    return tables, [COLUMNS, *differing]

@@ -1,0 +1,1 @@
+"""The report: tables, figures and comparisons of a user's runs."""
