@@ -1,19 +1,19 @@
-"""A column's role follows from its name and from what it holds; and LFs at the scorer's limits."""
+"""Files of predictions: the role of each column, the join to gold, missing rows, chat replies and verdicts."""
 
 import json
 import os
 import random
 import subprocess
+import sys
 
 import pytest
-from conftest import args, script
+from conftest import CASES, ROOT, args, outside_check, real
 
-import benchmarks
-import data
-import logical_form
-from evaluate import main
-from logical_form import conjunct_f1, depth, difference, exact_match
-from reader import read_table, tsv
+from data import Row
+from nanocogs import downloads, results
+from nanocogs.cli import UserError
+from nanocogs.datasets import builtin, predictions
+from nanocogs.files import tsv
 
 GOLD = [
     ("A heron yawned .", "heron ( x _ 1 ) AND yawn . agent ( x _ 2 , x _ 1 )", "plain"),
@@ -29,16 +29,20 @@ def lines(template, order=(0, 1, 2)):
 
 
 @pytest.fixture
-def score(tmp_path, monkeypatch, capsys):
+def score_text(tmp_path, monkeypatch, score):
+    """Score a file with this text, in a folder that has GOLD as gold.tsv."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "gold.tsv").write_text(tsv(GOLD))
 
     def run(text, *flags):
-        (tmp_path / "file").write_text(text)
-        main(args("--predictions", "file", "--json", *flags))
-        return json.loads(capsys.readouterr().out)
+        (tmp_path / "file").write_text(text, encoding="utf-8")
+        return score("--predictions", "file", *flags)
 
     return run
+
+
+def counts(result):
+    return result["overall"]["correct"], result["overall"]["total"]
 
 
 @pytest.mark.parametrize(
@@ -51,11 +55,14 @@ def score(tmp_path, monkeypatch, capsys):
         lines("{lf}\t{n}", (2, 0, 1)),
         lines('{{"idx": {n}, "prediction": "{lf}"}}', (1, 2, 0)),
         lines('"{lf}",0.9'),
+        "prediction\n" + lines("{lf}"),
+        ",prediction\n" + lines('{i},"{lf}"', (2, 0, 1)),
+        lines("{s}\t{c}\t{lf}", (2, 0, 1)).replace(" .\t", "\t").replace("A heron", "a  heron"),
         lines("-1.5e-3\t{lf}"),
     ],
 )
-def test_layouts_with_gold_apart(score, text):
-    assert score(text, "--gold", "gold.tsv")["overall"]["correct"] == 3
+def test_layouts_with_gold_apart(score_text, text):
+    assert score_text(text, "--gold", "gold.tsv")["overall"]["correct"] == 3
 
 
 @pytest.mark.parametrize(
@@ -66,8 +73,8 @@ def test_layouts_with_gold_apart(score, text):
         ("{s}\t{bare}\t{bare}\t{c}", "string"),
     ],
 )
-def test_layouts_with_their_own_gold(score, template, metric):
-    result = score(lines(template))
+def test_layouts_with_their_own_gold(score_text, template, metric):
+    result = score_text(lines(template))
     assert (result["metric"], result["overall"]["correct"], list(result["categories"])) == (
         metric,
         3,
@@ -81,74 +88,46 @@ def test_layouts_with_their_own_gold(score, template, metric):
         (lines("7\t{lf}"), "does not number each row once"),
         (lines("{n}0\t{lf}", (2, 0, 1)), "does not number each row once"),
         (lines('{{"predictions": [0, 4{i}, 1]}}'), "cannot tell which column"),
+        (lines('"{lf}"'), "--quotes csv"),
+        (lines("{s}\t0.5"), "many stand elsewhere"),
+        (lines('{{"prediction": 0.{n}}}'), "all are numbers"),
+        (lines("{lf}", (0, 1)), "2 predictions and no sentences"),
+        (lines("{n}\t{lf}", (0, 1)), "2 predictions and no sentences"),  # rows 1 and 2, from 0 or from 1
         (lines("{lf}\t{lf}"), "cannot tell which column"),
     ],
 )
-def test_unclear_columns_are_refused(score, fails, text, message):
-    assert message in fails(lambda _: score(text, "--gold", "gold.tsv"))
+def test_unclear_columns_are_refused(score_text, fails, text, message):
+    assert message in fails(lambda _: score_text(text, "--gold", "gold.tsv"))
 
 
-def test_labels_that_are_categories_are_not_gold(score, fails):
+def test_labels_that_are_categories_are_not_gold(score_text, fails):
     text = "sentence\tprediction\tlabel\n" + lines("{s}\t{lf}\t{c}")
-    assert "name it with --gold" in fails(lambda _: score(text, "--data", "builtin"))
+    assert "name it with --gold" in fails(lambda _: score_text(text, "--data", "builtin"))
 
 
 @pytest.mark.parametrize("template,cause", [("<pad> {lf}</s>", "special tokens"), ("{free}", "variable-free")])
-def test_causes_of_a_whole_file(score, template, cause):
-    assert score(lines(template), "--gold", "gold.tsv")["overall"]["causes"] == {cause: 3}
+def test_causes_of_a_whole_file(score_text, template, cause):
+    assert score_text(lines(template), "--gold", "gold.tsv")["overall"]["causes"] == {cause: 3}
 
 
-def test_gold_nested_as_for_translation_and_both_metrics_for_cogs(score, tmp_path):
+def test_gold_nested_as_for_translation_and_both_metrics_for_cogs(score_text, tmp_path):
     (tmp_path / "gold.json").write_text(lines('{{"translation": {{"en": "{s}", "lf": "{lf}"}}}}'))
-    result = score(lines("{lf}").replace("x _ 2", "x _ 9"), "--gold", "gold.json")
+    result = score_text(lines("{lf}").replace("x _ 2", "x _ 9"), "--gold", "gold.json")
     assert (result["overall"]["correct"], result["string_match"]) == (3, 1)
 
 
-def test_cogss_old_gen_file_is_known(score, tmp_path, monkeypatch):
-    monkeypatch.setattr(benchmarks, "OLD_COGS_GEN", data.blob_id((tmp_path / "gold.tsv").read_bytes()))
-    assert "before September 2022" in score(lines("{lf}"), "--gold", "gold.tsv")["caveat"]
+def test_cogss_old_gen_file_is_known(score_text, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "OLD_COGS_GEN", downloads.blob_id((tmp_path / "gold.tsv").read_bytes()))
+    assert "before September 2022" in score_text(lines("{lf}"), "--gold", "gold.tsv")["caveat"]
 
 
-def test_a_carriage_return_stays_in_its_cell(score, tmp_path):
-    score(json.dumps({"sentence": "A .", "gold": "a ( 1 )", "prediction": "a\r=1+1"}), "--verdicts", "out.tsv")
-    assert [cells[2] for _, cells in read_table(tmp_path / "out.tsv").rows] == ["a\n'=1+1"]
-
-
-def test_a_stream_for_verdicts_on_a_narrow_console_with_a_stray_rank(tmp_path):
-    (path := tmp_path / "file").write_text("Сова .\tсова ( 1 )\tsova ( 1 )\n")
-    command = script("evaluate", "--predictions", path, "--verdicts", "/dev/stdout", "--errors", 1)
+def test_a_stream_for_verdicts_on_a_narrow_console_without_torch(tmp_path):
+    (path := tmp_path / "file").write_text("Сова .\tсова ( 1 )\tsova ( 1 )\n", encoding="utf-8")
+    code = "import evaluate, sys; evaluate.main(); sys.exit('torch' in sys.modules)"
+    command = args(sys.executable, "-c", code, "--predictions", path, "--verdicts", "/dev/stdout", "--errors", 1)
     env = os.environ | {"PYTHONIOENCODING": "cp1252", "RANK": "3", "WORLD_SIZE": "4"}
-    out = subprocess.run(command, env=env, capture_output=True, check=True, timeout=120).stdout
+    out = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, check=True).stdout
     assert out.startswith(b"sentence\tgold") and b"0/1" in out
-
-
-def test_outputs_that_are_not_lfs_match_themselves():
-    assert exact_match("I_JUMP I_RUN", "I_JUMP  I_RUN") and exact_match(FREE[0], FREE[0])
-    assert not exact_match("I_JUMP I_RUN", "I_JUMPI_RUN")
-
-
-def test_relative_clauses_are_not_pps():
-    lf = "owl ( x _ 1 ) AND owl . nmod ( x _ 1 , x _ 3 ) AND nap . agent ( x _ 3 , x _ 1 )"
-    assert (depth(lf, "nmod"), depth(lf, "relative")) == (0, 1)
-
-
-def test_a_long_chain_of_like_nouns_is_aligned():
-    def chain(names, last):
-        edges = [f"nmod . in ( {a} , {b} )" for a, b in zip(names, names[1:], strict=False)]
-        return " AND ".join([*(f"box ( {x} )" for x in names), *edges, f"{last} ( {names[-1]} )"])
-
-    gold, prediction = chain(range(600), "red"), chain(random.Random(0).sample(range(600), 600), "blue")
-    assert difference(gold, prediction) == ([("red", ("599",))], [("blue", ("599",))])
-    assert conjunct_f1(gold, prediction) == 1199 / 1200
-
-
-def test_lfs_that_are_too_symmetric_are_refused(score, fails, monkeypatch):
-    def ring(step):
-        return " AND ".join(f"e ( {i} , {(i + hop) % 31} )" for i in range(31) for hop in (1, step))
-
-    assert not exact_match(ring(3), ring(5))
-    monkeypatch.setattr(logical_form, "MAX_TRIED", 500)
-    assert "too symmetric" in fails(lambda _: score(f"A b .\t{ring(3)}\t{ring(5)}\n"))
 
 
 BATCH = '{{"custom_id": "row-{i}", "reply": {{"choices": [{{"type": "text", "text": "{lf}"}}, {{"text": "no"}}]}}}}'
@@ -167,20 +146,20 @@ LM_EVAL = '{{"doc_id": {i}, "doc": {{"sentence": "{s}", "lf": "x"}}, "target": "
         ("{lf}\t{c}\t{s}\t{lf}", "sentence=3,gold=1,prediction=4"),
     ],
 )
-def test_other_tools_files_need_only_columns(score, template, columns):
+def test_other_tools_files_need_only_columns(score_text, template, columns):
     text = lines(template, (2, 0, 1))
-    assert score(text, "--gold", "gold.tsv", "--columns", columns)["overall"]["correct"] == 3
+    assert score_text(text, "--gold", "gold.tsv", "--columns", columns)["overall"]["correct"] == 3
 
 
-def test_columns_may_be_for_the_gold_file(score, tmp_path):
+def test_columns_may_be_for_the_gold_file(score_text, tmp_path):
     (tmp_path / "mine.tsv").write_text("no\tprogram\tquestion\n" + lines("{i}\t{lf}\t{s}"))
     for columns in "sentence=question,gold=program", "sentence=3,gold=2":
-        assert score(lines("{lf}"), "--gold", "mine.tsv", "--columns", columns)["overall"]["correct"] == 3
+        assert score_text(lines("{lf}"), "--gold", "mine.tsv", "--columns", columns)["overall"]["correct"] == 3
 
 
-def test_an_index_can_be_turned_off(score):
+def test_an_index_can_be_turned_off(score_text):
     text = "id\tprediction\n" + lines("7\t{lf}")
-    assert score(text, "--gold", "gold.tsv", "--columns", "index=")["overall"]["correct"] == 3
+    assert score_text(text, "--gold", "gold.tsv", "--columns", "index=")["overall"]["correct"] == 3
 
 
 @pytest.mark.parametrize(
@@ -198,20 +177,189 @@ def test_an_index_can_be_turned_off(score):
         "Output:{}",
     ],
 )
-def test_chat_replies(score, reply):
+def test_chat_replies(score_text, reply):
     text = json.dumps([{"sentence": s, "gold": lf, "prediction": reply.format(lf)} for s, lf, _ in GOLD])
-    plain, extracted = score(text), score(text, "--extract")
-    assert plain["overall"]["correct"] == 0 and "try --extract" in plain["caveat"] and "extract" not in plain
+    plain, extracted = score_text(text), score_text(text, "--extract")
+    assert plain["overall"]["correct"] == 0 and "try --extract" in plain["caveat"] and not plain["extract"]
     assert extracted["overall"]["correct"] == 3 and extracted["extract"] and "--extract" in extracted["caveat"]
 
 
-def test_extraction_leaves_a_bare_answer_alone_and_is_not_advised_for_one(score):
-    assert score(lines("{lf}"), "--gold", "gold.tsv", "--extract")["overall"]["correct"] == 3
-    assert "--extract" not in score(lines("{bare}"), "--gold", "gold.tsv")["caveat"]
+def test_extraction_leaves_a_bare_answer_alone_and_is_not_advised_for_one(score_text):
+    assert score_text(lines("{lf}"), "--gold", "gold.tsv", "--extract")["overall"]["correct"] == 3
+    assert "--extract" not in score_text(lines("{bare}"), "--gold", "gold.tsv")["caveat"]
 
 
-def test_verdicts_are_scored_as_they_were_before_they_were_guarded(score, tmp_path):
-    score("sentence\tgold\tprediction\ntwo less seven\t- five\t- five\n", "--verdicts", "out.tsv")
+def test_verdicts_are_scored_as_they_were_before_they_were_guarded(score_text, tmp_path):
+    score_text("sentence\tgold\tprediction\ntwo less seven\t- five\t- five\n", "--verdicts", "out.tsv")
     (tmp_path / "sums.tsv").write_text("two less seven\t- five\n")
     assert "'- five" in (verdicts := (tmp_path / "out.tsv").read_text())
-    assert score(verdicts, "--gold", "sums.tsv")["overall"]["correct"] == 1
+    assert score_text(verdicts, "--gold", "sums.tsv")["overall"]["correct"] == 1
+
+
+@pytest.mark.parametrize(
+    "command,expected",
+    [
+        ("numbers.tsv", (0, 3)),
+        ("programs.tsv", (0, 3)),
+        ("mixed.tsv --category flat", (0, 2)),
+        ("spaces.jsonl", (0, 4)),
+        ("answered_2_of_10.tsv --data ../training/mini --missing wrong", (2, 10)),
+        ("answered_2_of_10.tsv --data ../training/mini --missing skip", (2, 2)),
+        ("join_pred.tsv --gold join_gold.tsv", (2, 2)),
+        ("quoted_pred.txt --gold quoted_gold.tsv --quotes literal", (0, 2)),
+        ("numeric_answers.csv", (1, 2)),
+        ("lines_pred.txt --gold lines_gold.txt", (2, 3)),
+        ("sql.tsv --gold sql.tsv", (3, 3)),
+    ],
+)
+def test_cases(score, monkeypatch, command, expected):
+    monkeypatch.chdir(CASES / "scores")
+    result = score("--predictions", *command.split())
+    assert counts(result) == expected and result["metric"] == ("semantic" if "mini" in command else "string")
+
+
+@pytest.mark.parametrize(
+    "command,flag",
+    [
+        ("answered_2_of_10.tsv --data ../training/mini", "--missing wrong"),
+        ("quoted_pred.txt --gold quoted_gold.tsv", "--quotes literal"),
+    ],
+)
+def test_cases_that_ask(score, monkeypatch, fails, command, flag):
+    monkeypatch.chdir(CASES / "scores")
+    assert flag in fails(lambda _: score("--predictions", *command.split()))
+
+
+@pytest.mark.parametrize("text", [lines("{s}\t{lf}", (1, 0)), lines("{i}\t{lf}", (1, 0))])
+def test_missing_rows(score_text, fails, text):
+    def run(*flags):
+        result = score_text(text, "--gold", "gold.tsv", *flags)
+        assert ("--missing" in result["caveat"]) == ("--missing" in flags)
+        return counts(result), result["gold_rows"], result["missing"], result["unanswered"], result["overall"]["causes"]
+
+    assert "no prediction for 1 of the 3 rows" in fails(lambda _: run())
+    assert run("--missing", "wrong") == ((2, 3), 3, 0, 1, {"missing": 1})
+    assert run("--missing", "skip") == ((2, 2), 3, 1, 0, {})
+    assert run("--category", "plain") == ((2, 2), 2, 0, 0, {})
+    assert "for 1 of the 1 row" in fails(lambda _: run("--category", "other", "--missing", "skip"))
+
+
+def test_the_metric_is_of_all_gold_and_not_of_the_rows_that_are_answered(score_text, tmp_path):
+    rows = [("one", "p(1);q(1,2);r(2)"), ("two", "add(1,mul(2,3))"), ("three", "wait(7)")]
+    (tmp_path / "sums.tsv").write_text(tsv(rows))
+    result = score_text("input\tprediction\none\tp(5);q(5,6);r(6)", "--gold", "sums.tsv", "--missing", "skip")
+    assert (result["metric"], counts(result)) == ("string", (0, 1))
+
+
+def test_predictions_never_fall_back_on_the_builtin_corpus(score_text, fails, monkeypatch):
+    def unreachable(name):
+        raise downloads.Unreachable(f"cannot download {name}")
+
+    monkeypatch.setattr(downloads, "fetch", unreachable)
+    assert "cannot download recogs_v1" in fails(lambda _: score_text(lines("{lf}")))
+
+
+def test_repeated_and_unknown_rows_are_counted_and_the_split_is_found(score_text):
+    test = builtin.corpus()["test"]
+    rows = [(test[0][0], "x ( 1 )"), *(row[:2] for row in test), ("Nobody said this .", "x ( 1 )")]
+    result = score_text(tsv(rows), "--data", "builtin")
+    assert (result["split"], counts(result), result["repeated"], result["unknown"]) == ("test", (299, 300), 1, 1)
+
+
+def test_a_blank_line_is_an_empty_prediction_and_shifts_nothing(score_text):
+    assert counts(score_text("\n" + lines("{lf}", (1, 2)), "--gold", "gold.tsv")) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["list it with -l", "list it with -L"],
+        ["ılık su", "ILIK su", "ilik su"],
+        ["아버지가 방에 들어간다", "아버지 가방에 들어간다"],
+        ["किताब दो", "कि ताब दो", "कुतुब दो"],
+        ["join a-b now", "join a - b now", "join a-b now."],
+    ],
+)
+def test_like_sentences_are_told_apart(score_text, tmp_path, sentences):
+    pairs = [(sentence, f"f(a{i})") for i, sentence in enumerate(sentences)]
+    (tmp_path / "like.tsv").write_text(tsv(pairs), encoding="utf-8")
+    assert counts(score_text(tsv(pairs[::-1]), "--gold", "like.tsv")) == (len(pairs), len(pairs))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "input,output,prediction\n12,24,24\n7,14,15",
+        '{"input": "half of one", "target": 0.5, "prediction": 0.5}\n{"input": "none", "target": 0, "prediction": 1}',
+        "text,label,prediction\ngood film,1,1\nbad film,0,1",
+        "one plus two\t3\t3\ntwo plus two\t4\t5",
+        "is it red\tyes\tyes\nis it blue\tno\tyes",
+        "gold,prediction\nred,red\nblue,it (I think) is (a) red",
+    ],
+)
+def test_answers_of_one_number_or_word(score_text, text):
+    assert counts(score_text(text)) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "gold,text,flags",
+    [
+        ("sum of two\t24\nsum of three\t7", "sum of three\t8\nsum of two\t24", ""),
+        ("is it red\tyes\nis it blue\tno", "is it blue\tyes\nis it red\tyes", ""),
+        ("input,output\n12,24\n7,14", "input,prediction\n7,14\n12,25", ""),
+        ("24\n7", "24\n8", ""),
+        ("f(a)\ng(b)", "sentence\tprediction\nsay a\tf(a)\nsay b\tg(a)", ""),
+        ("1,2,3\n4,5,6", "1,2,3\n4,6,5", "--delimiter none"),
+        ("SELECT a FROM t\tdb\nSELECT b FROM t\tdb", "SELECT a FROM t\nSELECT c FROM t", "--columns gold=1"),
+        ("say a\tf(a)\nsay b\tg(b)", "one b\tf(a)\ntwo b\tg(a)", "--columns sentence="),
+    ],
+)
+def test_other_kinds_of_gold(score_text, tmp_path, gold, text, flags):
+    (tmp_path / "gold.txt").write_text(gold)
+    assert counts(score_text(text, "--gold", "gold.txt", *flags.split())) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "gold,message",
+    [
+        ("SELECT a FROM t\tdb\nSELECT b FROM t\tdb", "--columns"),
+        ("all of a | SELECT a FROM t\nall of b | SELECT b FROM t", "--columns"),
+        ("SELECT a FROM t\n\nSELECT b FROM t", "gold.txt:2: gold of one output a line"),
+    ],
+)
+def test_gold_that_could_be_misread_is_refused(score_text, tmp_path, fails, gold, message):
+    (tmp_path / "gold.txt").write_text(gold)
+    error = fails(lambda _: score_text("SELECT a FROM t\nSELECT b FROM t", "--gold", "gold.txt"))
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    "name,dataset,split,expected",
+    [
+        ("bakeoff_llm.tsv", "recogs_v1", "gen", (131, 420)),
+        ("bakeoff_multiline.tsv", "recogs_v1", "gen", (311, 420)),
+        ("bakeoff_truncated.tsv", "recogs_v1", "gen", (0, 420)),
+        ("rasp_positional_test.tsv", "recogs_positional_index", "test", (1335, 3000)),
+    ],
+)
+def test_real_files(score, name, dataset, split, expected):
+    flags = "--data", real(dataset).name, "--split", split, "--missing", "skip"
+    assert counts(score("--predictions", outside_check(name), *flags)) == expected
+
+
+def test_verdicts_come_back_as_they_were(tmp_path):
+    rng = random.Random(0)
+    texts = ["-5", "'-5", "=SUM(1)", 'a\t"b"\nc\td', '"hi"']
+    texts += ["".join(rng.choices("'=+-@ \n5a", k=6)).strip() + "5" for _ in range(200)]
+    verdicts = [results.Verdict(Row(text, text, text), text, 0.0, "wrong word") for text in texts]
+    results.write_verdicts(tmp_path / "v.tsv", verdicts)
+    assert predictions.read_verdicts(tmp_path / "v.tsv") == verdicts
+
+
+def test_verdicts_from_a_spreadsheet_or_with_a_guard_before_a_number(tmp_path):
+    (path := tmp_path / "v.csv").write_text("Sentence;Gold;Category;Score\nless five;'-5;all;0,5\nnil;0;all;TRUE\n")
+    found = [(row.lf, credit, cause) for row, _, credit, cause in predictions.read_verdicts(path)]
+    assert found == [("-5", 0.5, "miss"), ("0", 1.0, "")]
+    path.write_text("sentence;gold;category;score\nnil;0;all;2\n")
+    with pytest.raises(UserError, match="v.csv:2: the score '2'"):
+        predictions.read_verdicts(path)

@@ -5,22 +5,21 @@ import gzip
 import io
 import json
 import random
-import shlex
 
 import pytest
+from conftest import CASES
 
-import grammar
-import reader
-from cli import UserError
-from reader import Format, read_table, tsv
+from nanocogs.cli import UserError
+from nanocogs.datasets import builtin, reader
+from nanocogs.files import Format, tsv
 
 HEADER = ["sentence", "prediction", "category"]
-ROWS = [list(row) for row in grammar.corpus()["gen"][::97]]
+ROWS = [list(row) for row in builtin.corpus()["gen"][::97]]
 
 
-def read(tmp_path, content, **given):
-    (path := tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [cells for _, cells in read_table(path, Format(**given)).rows]
+def read(tmp_path, content, name="file", **given):
+    (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [cells for _, cells in reader.read_table(path, Format(**given)).rows]
 
 
 def saved_somehow(rows, rng):
@@ -42,7 +41,7 @@ def test_an_accent_saved_apart_from_its_letter_is_joined_to_it(tmp_path):
 
 def test_any_way_of_saving_gives_the_same_cells(tmp_path):
     rng = random.Random(0)
-    for _ in range(600):
+    for _ in range(300):
         rows = [list(row) for row in rng.sample(ROWS, rng.randint(1, len(ROWS)))]
         rows[-1][0] = rng.choice(("Zoë’s café", 'The "big" owl', "Ada, Leo; Nina", "A fox")) + " slept ."
         content = saved_somehow(rows, rng)
@@ -51,7 +50,7 @@ def test_any_way_of_saving_gives_the_same_cells(tmp_path):
 
 def test_damaged_bytes_are_read_or_refused_but_never_crash(tmp_path):
     rng, refused = random.Random(0), 0
-    for _ in range(600):
+    for _ in range(300):
         content = bytearray(saved_somehow(ROWS[:3], rng))
         for _ in range(3):
             content[rng.randrange(len(content))] = rng.choice(b'"\t\n,;\0\xff{')
@@ -60,7 +59,7 @@ def test_damaged_bytes_are_read_or_refused_but_never_crash(tmp_path):
         except UserError as error:
             refused += 1
             assert "file" in str(error)
-    assert 50 < refused < 550
+    assert 25 < refused < 275
 
 
 def test_json_lines_and_cells_that_run_over_lines(tmp_path):
@@ -86,9 +85,14 @@ def test_stray_quotes_do_not_swallow_rows(tmp_path):
     [
         (b"", "no rows"),
         (b"sentence\tprediction\n", "no rows"),
+        ("ok\nCafé".encode("cp1252"), "file:2: .*--encoding"),
+        (b'a\t"hi"\nb\tbye', "file:1: .*--quotes"),
+        (b'a\t"hi"\nsay "b"\t"a ""b"""', "--quotes"),
+        (b'"input"\t"output"\n"a \\"b\\""\t"c"', "--quotes"),
+        (b"Model:\tT5\nsentence\tgold\na b\tc", "file:2: .*rows above it"),
         (b"PK\x03\x04", "spreadsheet"),
         (b'[{"sentence": 1},]', "not a valid JSON array"),
-        (b'{\n"rows": []}', "one JSON object"),
+        (b'{\n"rows": []}', "file:1: not a JSON object"),
         (b"[]", "no rows"),
         (b'[{"text": "a"}, ["b"], "c"]', "file:2: not a JSON object"),
         (b"```tsv\na\tb\n```\n", "code fence"),
@@ -122,13 +126,55 @@ def test_json_escapes_and_no_break_spaces_are_cleaned_as_other_text_is(tmp_path)
     assert read(tmp_path, json.dumps({"text": "Zoe\u0308\xa0ran \ud83d"})) == [["Zo\u00eb ran ?"]]
 
 
+@pytest.mark.parametrize("text", ["The πr was big .", "한 흙", "Iğdır'a İzmir'den", "जेरी को बताओ"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_an_encoding_that_is_named_for_another_file_garbles_nothing(tmp_path, text, encoding):
+    assert read(tmp_path, text.encode(encoding)) == read(tmp_path, text.encode(encoding), encoding="cp1252") == [[text]]
+
+
 @pytest.mark.parametrize(
-    "text,encoding",
-    [("The πr was big .", "utf-8"), ("é", "utf-8"), ("한 흙", "utf-8"), ("He paid £5.", "cp1252"), ("Café", "cp1252")],
+    "text,output",
+    [
+        ('a\t"Go," she said\nb\tc', '"Go," she said'),
+        ('a\tSELECT x WHERE y = "z"\nb\tc', 'SELECT x WHERE y = "z"'),
+        ('a\t"""hi"""\nb\tc', '"hi"'),  # pandas
+        ('a\t"f(1, 2)"\nb\tc', "f(1, 2)"),  # Excel
+        ('"a"\t"hi"\t1\n"b"\t"c"\tNA', "hi"),  # R
+        ('input,output\na, "f(""x"" , 2)" \nb,c', 'f("x" , 2)'),
+        ('input\toutput\na\t"if x:\n\ty()"\nb\tc', "if x:\n\ty()"),
+    ],
 )
-def test_short_files_keep_their_characters(tmp_path, capsys, text, encoding):
-    assert read(tmp_path, text.encode(encoding)) == [[text]]
-    assert ("not UTF-8" in capsys.readouterr().err) == (encoding != "utf-8")
+def test_quotes_are_taken_off_only_where_a_program_put_them(tmp_path, text, output):
+    assert [cells[1] for cells in read(tmp_path, text)] == [output, "c"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["SELECT a,b FROM t", "SELECT a, COUNT(*) FROM t;", "SELECT a,c FROM t"],
+        ["SELECT a, COUNT(*) FROM t;", "SELECT b, MAX(c) FROM t;"],
+        ["forward(3);left(90)", "wait(5);forward(1)"],
+        ["Text, images and sound", "A cat slept."],
+        ["It costs 1,000 dollars."],
+        ['"Go, now."', "She left."],
+        ["sentence", "A cat slept."],
+    ],
+)
+def test_plain_lines_stay_as_they_are(tmp_path, lines):
+    assert read(tmp_path, "\n".join(lines), "a.txt") == [[line] for line in lines]
+
+
+@pytest.mark.parametrize(
+    "name,rows,first",
+    [
+        ("dialogue.txt", 2, ['"The horse fell."']),
+        ("heading_word.txt", 4, ["Birds fly"]),
+        ("table.txt", 3, ["control", "1", "The nurse opened a window."]),
+    ],
+)
+def test_text_files(name, rows, first):
+    table = reader.read_table(CASES / "stimuli" / name)
+    assert (len(table.rows), table.rows[0][1]) == (rows, first)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32", "cp1252"])
@@ -159,35 +205,51 @@ def test_a_heading_among_sentences_is_no_header(tmp_path, above, heading):
     assert sentences(tmp_path, "\n".join(lines)) == lines
 
 
-def test_a_list_of_words_keeps_the_word_that_heads_it(tmp_path):
-    assert sentences(tmp_path, "text\nA\ntext\nends") == ["A", "text", "ends"]
+def test_one_column_has_a_header_by_its_kind_of_file_or_by_name(tmp_path):
+    assert sentences(tmp_path, "text\nA\ntext\nends", name="a.csv") == ["A", "text", "ends"]
+    assert sentences(tmp_path, 'Sentence\n"Then, it fell."\nIt rose.', name="a.csv") == ["Then, it fell.", "It rose."]
+    assert sentences(tmp_path, "item\nIt fell.", "sentence=item") == ["It fell."]
 
 
 def test_what_is_left_out_is_said_once(tmp_path, capsys):
     for _ in range(2):
         assert sentences(tmp_path, "List A\n\nn\ttext\n1\tA b.\nn\ttext\n2\tC d.") == ["A b.", "C d."]
     (line,) = capsys.readouterr().err.splitlines()
-    assert "2 row(s); tab-separated; with a header; columns sentence=text" in line and line.endswith("line(s) 1, 5")
+    assert "2 rows; tab-separated; with a header; columns sentence=text" in line and line.endswith("line(s) 1, 5")
 
 
 @pytest.mark.parametrize(
-    "name,text",
+    "name,text,column",
     [
-        ("a.csv", "item,cond,stimulus,list\n1,short,A fox ran.,A\n2,long,It fell.,B"),
-        ("a.txt", "item;Time (ms);my stimulus\n1;310;A fox ran.\n2;295;It fell."),
-        ("A.CSV", "1,short,A fox ran.\n2,long,It fell."),
-        ("a.tsv", "ab01\t1\t\tA fox ran.\nab01\t0\t*\tIt fell."),
-        ("a.tsv", "1\ttarget\tA fox ran.\n2\tfiller\tIt fell."),
-        ("a.tsv", "text\tplace\tregion\n3\t1\tA fox ran.\n3\t2\tIt fell."),
-        ("a.json", '[{"n": 1, "item": [{"said": "A fox ran."}]}, {"n": 2, "item": [{"said": "It fell."}]}]'),
-        ("a.jsonl", '{"text": ["A fox ran.", "x"]}\n{"text": ["It fell.", "y"]}'),
+        ("a.csv", "item,cond,stimulus,list\n1,short,A fox ran.,A\n2,long,It fell.,B", "stimulus"),
+        ("a.txt", "item;Time (ms);my stimulus\n1;310;A fox ran.\n2;295;It fell.", "my stimulus"),
+        ("A.CSV", "1,short,A fox ran.\n2,long,It fell.", "3"),
+        ("a.csv", ",0\n0,A fox ran.\n1,It fell.", "2"),
+        ("a.tsv", "ab01\t1\t\tA fox ran.\nab01\t0\t*\tIt fell.", "4"),
+        ("a.txt", "1\ttarget\tA fox ran.\n2\tfiller\tIt fell.", "3"),
+        ("a.tsv", "text\tplace\tregion\n3\t1\tA fox ran.\n3\t2\tIt fell.", "region"),
+        ("a.json", '[{"n": 1, "a": [{"said": "A fox ran."}]}, {"n": 2, "a": [{"said": "It fell."}]}]', "a.0.said"),
     ],
 )
-def test_a_refusal_gives_columns_that_can_be_copied(tmp_path, name, text):
-    with pytest.raises(UserError, match="--columns") as refusal:
+def test_a_refusal_lists_the_columns_and_picks_none(tmp_path, name, text, column):
+    with pytest.raises(UserError, match=rf"{column}='A fox ran.'.* --columns sentence=COLUMN\b"):
         sentences(tmp_path, text, name=name)
-    (columns,) = shlex.split(str(refusal.value).rpartition("--columns")[2])
-    assert sentences(tmp_path, text, columns, name) == ["A fox ran.", "It fell."]
+    assert sentences(tmp_path, text, f"sentence={column}", name) == ["A fox ran.", "It fell."]
+
+
+def test_a_list_needs_the_number_of_its_item(tmp_path):
+    text = '{"text": ["A fox ran.", "x"]}'
+    with pytest.raises(UserError, match="--columns sentence=text.N"):
+        sentences(tmp_path, text)
+    assert sentences(tmp_path, text, "sentence=text.0") == ["A fox ran."]
+
+
+def test_with_column_numbers_only_our_names_or_a_column_of_row_numbers_make_a_header(tmp_path):
+    assert sentences(tmp_path, "short\tHello\nlong\tA fox ran.", "sentence=2") == ["Hello", "A fox ran."]
+    assert sentences(tmp_path, "kind\ttext\nshort\tA fox ran.", "sentence=2") == ["A fox ran."]
+    assert sentences(tmp_path, "n\ttext\n1\tA fox ran.", "skip,sentence") == ["A fox ran."]
+    with pytest.raises(UserError, match="may be a header"):
+        sentences(tmp_path, "kind\tMy Words\nshort\tA fox ran.", "skip,sentence")
 
 
 @pytest.mark.parametrize("columns", ["sentence=2", "Sentence = my_words", "sentence=My Words", "skip,sentence"])

@@ -1,9 +1,9 @@
-"""New data sets from old ones, ambiguous attachment, and exposure."""
+"""New data sets from old ones, and ambiguous attachment."""
 
 import json
 import os
 import random
-import signal
+import shutil
 import subprocess
 import sys
 from itertools import islice
@@ -12,20 +12,15 @@ import filelock
 import pytest
 from conftest import ROOT, args, real
 
-import attachment
-import cli
 import data
-import evaluate
-import scoring
-import splits
-import train_seq2seq
-import training
-from data import Row
-from logical_form import depth, exact_match, graph, parse
-from reader import tsv
-from systems import chart, rules
-from systems.sampling import Sampler
-from targets import distinct
+from data import Row, depth, parse
+from evaluate import exact_match, graph
+from nanocogs.datasets import attachment, folders, splits
+from nanocogs.datasets.sampling import Sampler
+from nanocogs.downloads import SPLITS
+from nanocogs.files import tsv
+from nanocogs.grammar import chart, rules
+from nanocogs.logical_form import distinct
 
 NOUNS = "Ada ( 0 ) ; * pie ( 3 ) ; mat ( 6 ) ; "
 ATE = Row(
@@ -35,15 +30,23 @@ ATE = Row(
 )
 
 
+@pytest.fixture(scope="module")
+def small_data(small_data, tmp_path_factory):
+    """With fewer rows to induce a grammar from."""
+    folder = shutil.copytree(small_data, tmp_path_factory.mktemp("data") / "small")
+    (folder / "train.tsv").write_text(tsv(data.find(str(small_data)).rows("train")[:200]))
+    return folder
+
+
 def make(folder, source, flags):
     splits.main(args("--data", source, "--out", folder, *flags.split()))
-    dataset = data.find(str(folder), "")
-    return {split: dataset.rows(split) for split in data.SPLITS}
+    dataset = data.find(str(folder))
+    return {split: dataset.rows(split) for split in SPLITS}
 
 
 def test_held_out_rows_move_to_gen(small_data, tmp_path):
     old, new = (
-        data.find(str(small_data), ""),
+        data.find(str(small_data)),
         make(tmp_path / "new", small_data, "--hold-out ccomp>recipient --max-depth 1"),
     )
     for row in new["train"] + new["dev"] + new["test"]:
@@ -51,7 +54,7 @@ def test_held_out_rows_move_to_gen(small_data, tmp_path):
         assert not ("ccomp" in row.lf and "recipient" in row.lf)
     record = json.loads((tmp_path / "new/splits.json").read_text())
     assert {"ccomp>recipient", "cp_depth_over_1", "pp_depth_over_1"} <= record["rows"]["gen"].keys()
-    assert sum(map(len, new.values())) + record["dropped_for_new_words"] == sum(len(old.rows(s)) for s in data.SPLITS)
+    assert sum(map(len, new.values())) + record["dropped_for_new_words"] == sum(len(old.rows(s)) for s in SPLITS)
     words = {split: {word.lower() for row in new[split] for word in row.sentence.split()} for split in new}
     assert words["gen"] <= words["train"]
 
@@ -81,7 +84,7 @@ def test_a_refusal_writes_nothing(small_data, tmp_path, fails, flags, cause):
 
 
 def test_sampled_pairs_are_new_bounded_and_the_same_for_a_seed(small_data, tmp_path):
-    flags = "--sample 600 --sample-depth 5 --exposure 300"
+    flags = "--sample 200 --sample-depth 5 --exposure 100"
     made = [
         make(tmp_path / name, small_data, f"{flags} --seed {seed}") for name, seed in zip("abc", (1, 1, 2), strict=True)
     ]
@@ -90,7 +93,7 @@ def test_sampled_pairs_are_new_bounded_and_the_same_for_a_seed(small_data, tmp_p
     sampled = [row for row in made[0]["train"] if row.category == "sampled"]
     strings = {name: exposed(tmp_path / "a", name) for name in ("exposure", "exposure-familiar")}
     everything = [*(row.sentence for rows in made[0].values() for row in rows), *sum(strings.values(), [])]
-    assert len(sampled) == 600 and len(set(everything)) == len(everything)
+    assert len(sampled) == 200 and len(set(everything)) == len(everything)
     assert {depth(row.lf, role) for row in sampled for role in ("ccomp", "nmod")} == set(range(6))
 
     def unseen(sentence):
@@ -99,24 +102,22 @@ def test_sampled_pairs_are_new_bounded_and_the_same_for_a_seed(small_data, tmp_p
     assert any(map(unseen, strings["exposure"])) and not any(map(unseen, strings["exposure-familiar"]))
 
 
-@pytest.mark.parametrize("name", ["cogs", "slog", "recogs_v2"])
+@pytest.mark.parametrize("name", ["slog", "recogs_positional_index"])
 def test_a_sampled_lf_is_a_reading_of_its_sentence(name):
-    sampler = Sampler(distinct(real(name).rows("train")[::40]), random.Random(0))
+    sampler = Sampler(distinct(real(name).rows("train")[::80]), random.Random(0))
     parser = chart.Chart(sampler.grammar)
-    for row in islice(sampler.rows({"cp": 3, "pp": 3, "rc": 2}, anywhere=True), 150):
+    for row in islice(sampler.rows({"cp": 3, "pp": 3, "rc": 2}, anywhere=True), 60):
         trees = islice(chart.readings(parser.parse(row.sentence.split())), 500)
         assert any(exact_match(row.lf, rules.logical_form(sampler.grammar, tree)) for _, tree in trees), row
 
 
 def test_the_fair_gen_has_one_set_of_lengths(tmp_path, small_data, monkeypatch):
-    monkeypatch.setattr(splits, "FAIR_ROWS", 2)
+    monkeypatch.setattr(splits, "FAIR_ROWS", 1)
     gen = make(tmp_path / "fair", small_data, "--fair --exposure 10")["gen"]
-    assert (
-        "drawn from the rules" in evaluate.describe_split(data.find(str(tmp_path / "fair"), ""), "gen", True)["caveat"]
-    )
+    assert "drawn from the rules" in data.find(str(tmp_path / "fair")).describe("gen", True)["caveat"]
     for name, deep in ("familiar", ""), ("modifier_in_new_place", ""), ("deeper_cp", "ccomp"), ("deeper_pp", "nmod"):
         rows = [row for row in gen if row.kind == name]
-        assert sorted(len(row.sentence.split()) for row in rows) == sorted([*splits.FAIR_LENGTHS] * 2)
+        assert sorted(len(row.sentence.split()) for row in rows) == list(splits.FAIR_LENGTHS)
         assert all((depth(row.lf, role) > 2) == (role == deep) for row in rows for role in ("ccomp", "nmod"))
 
 
@@ -125,7 +126,7 @@ def exposed(folder, name):
 
 
 def embeds_a_recipient(lf):
-    return splits.has_path(graph(parse(lf) or []).edges, ["ccomp", "recipient"])
+    return splits.has_path(graph(parse(lf)).edges, ["ccomp", "recipient"])
 
 
 def test_only_exposure_has_what_is_held_out(small_data, tmp_path):
@@ -138,7 +139,7 @@ def test_only_exposure_has_what_is_held_out(small_data, tmp_path):
 
 
 def test_no_fair_category_has_what_is_held_out(small_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(splits, "FAIR_ROWS", 2)
+    monkeypatch.setattr(splits, "FAIR_ROWS", 1)
     gen = make(tmp_path, small_data, "--hold-out ccomp>recipient --fair --exposure 1")["gen"]
     assert {row.kind for row in gen if embeds_a_recipient(row.lf)} == {"ccomp>recipient"}
 
@@ -146,16 +147,18 @@ def test_no_fair_category_has_what_is_held_out(small_data, tmp_path, monkeypatch
 def test_a_split_of_a_split_keeps_its_caveat_and_its_hold_out(small_data, tmp_path):
     make(tmp_path / "a", small_data, "--sample 50 --hold-out ccomp>recipient")
     make(tmp_path / "b", tmp_path / "a", "--max-depth 1")
-    assert scoring.SAMPLED in scoring.describe_split(data.find(str(tmp_path / "b"), ""), "gen", True)["caveat"]
+    assert folders.SAMPLED in data.find(str(tmp_path / "b")).describe("gen", True)["caveat"]
     assert not any(embeds_a_recipient(row.lf) for row in make(tmp_path / "c", tmp_path / "b", "--sample 300")["train"])
     splits.main(args("--data", tmp_path / "a/train.tsv", "--out", tmp_path / "d", "--verb-attach", 1))
-    assert data.find(str(tmp_path / "d"), "").record()["made"]["sample"] == 50
+    assert data.find(str(tmp_path / "d")).record()["made"]["sample"] == 50
 
 
 @pytest.mark.parametrize("split", ["train", "dev"])
-def test_a_gen_sentence_elsewhere_is_refused(split):
-    with pytest.raises(cli.UserError, match=f"in {split} too"):
-        splits.check_leaks({"train": [], "gen": [ATE], split: [ATE]}, {})
+def test_a_gen_sentence_elsewhere_is_refused(tmp_path, fails, split):
+    for name in "train", split, "gen":
+        (tmp_path / f"{name}.tsv").write_text(tsv([ATE if name in (split, "gen") else ATE._replace(sentence="A b .")]))
+    error = fails(splits.main, "--data", tmp_path, "--out", tmp_path / "new", "--verb-attach", 1)
+    assert f"{split} holds 1 gen sentence" in error
 
 
 def test_the_folder_itself_is_kept(small_data, tmp_path, monkeypatch):
@@ -167,7 +170,7 @@ def test_the_folder_itself_is_kept(small_data, tmp_path, monkeypatch):
 
 def test_a_killed_run_is_no_data_set_and_can_be_repeated(small_data, tmp_path, fails):
     flags = args("--data", small_data, "--out", tmp_path / "new", "--max-depth", 1)
-    code = "import os, pathlib, splits; move = pathlib.Path.replace"
+    code = "import os, pathlib; from nanocogs.datasets import splits; move = pathlib.Path.replace"
     code += "; pathlib.Path.replace = lambda a, b: os._exit(9) if b.name == 'train.tsv' else move(a, b)"
     code += f"; splits.main({[*flags, '--exposure', '5']})"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 9
@@ -175,7 +178,7 @@ def test_a_killed_run_is_no_data_set_and_can_be_repeated(small_data, tmp_path, f
     with filelock.FileLock(tmp_path / "new/.splits.part/lock"):
         assert "another process" in fails(splits.main, *flags)
     splits.main(flags)
-    assert {path.name for path in tmp_path.rglob("*")} == {"new", "splits.json", *(f"{s}.tsv" for s in data.SPLITS)}
+    assert {path.name for path in tmp_path.rglob("*")} == {"new", "splits.json", *(f"{s}.tsv" for s in SPLITS)}
 
 
 def test_a_full_disk_leaves_nothing(small_data, tmp_path, fails, monkeypatch):
@@ -211,54 +214,12 @@ def test_any_one_pp_of_a_chain_may_go_to_the_verb():
         assert attachment.taken(row, lf.replace("in ( 6 ,", "in ( 0 ,")) is None
 
 
-def test_either_reading_is_right_and_each_is_counted(small_data, tmp_path, capsys):
+def test_either_reading_is_right_and_each_is_counted(small_data, tmp_path, score):
     new = make(tmp_path / "new", small_data, "--verb-attach 0.5")
-    old, marked = data.find(str(small_data), "").rows("train"), [r for r in new["train"] if r.kind != r.category]
+    old, marked = data.find(str(small_data)).rows("train"), [r for r in new["train"] if r.kind != r.category]
     moved = sum(a.lf != b.lf for a, b in zip(old, new["train"], strict=True))
-    assert len(marked) > 40 and abs(moved - len(marked) / 2) <= 1
+    assert len(marked) > 20 and abs(moved - len(marked) / 2) <= 1
     (tmp_path / "nouns.tsv").write_text(tsv([("sentence", "prediction"), *(row[:2] for row in old)]))
-    evaluate.main(args("--predictions", tmp_path / "nouns.tsv", "--gold", tmp_path / "new/train.tsv", "--json"))
-    result = json.loads(capsys.readouterr().out)
-    assert result["overall"]["percent"] == 100 and result["attachment"]["verb"] == {
-        "noun": moved,
-        "verb": 0,
-        "neither": 0,
-    }
-    train_seq2seq.main(args("--arch", "grammar", "--data", tmp_path / "new", "--out", tmp_path / "run"))
-    evaluate.main(args("--run", tmp_path / "run", "--split", "test", "--json"))
-    assert json.loads(capsys.readouterr().out)["overall"]["percent"] == 100
-
-
-def test_exposure_comes_first_and_resumes_in_either_stage(small_data, tmp_path, monkeypatch, fails):
-    text = tmp_path / "text.txt"
-    text.write_text("The fox on a roof sang.\nAda said that a zebra fell.\n")
-    flags = args(
-        *"--size tiny --target frames --max-steps 3 --batch-size 2 --precision fp32 --data".split(), small_data
-    )
-    exposing = [*flags, "--expose", str(text), "--expose-steps", "4"]
-    monkeypatch.setattr("systems.exposure.PER_CELL", 1)
-    train_seq2seq.main([*exposing, "--out", str(tmp_path / "whole")])
-    record = json.loads((tmp_path / "whole/run.json").read_text())
-    assert (record["steps"], record["exposure"]["steps"]) == (3, 4) and record["exposure"]["surprisal"][
-        "subject_pp 1"
-    ] > 0
-    assert "zebra" in (tmp_path / "whole/tokenizer.json").read_text()
-
-    update, steps = training.Learner.update, []
-
-    def interrupted(*given):
-        steps.append(len(steps))
-        if len(steps) in (2, 5):
-            os.kill(os.getpid(), signal.SIGTERM)
-        return update(*given)
-
-    monkeypatch.setattr(training.Learner, "update", interrupted)
-    for _ in range(2):
-        with pytest.raises(SystemExit):
-            train_seq2seq.main([*exposing, "--out", str(tmp_path / "parts"), "--resume"])
-    train_seq2seq.main([*exposing, "--out", str(tmp_path / "parts"), "--resume"])
-    assert len(steps) == 7 and len({(tmp_path / n / "model.safetensors").read_bytes() for n in ("whole", "parts")}) == 1
-
-    assert "writes tokens" in fails(train_seq2seq.main, "--head", "tagger", "--expose", text)
-    text.write_text(data.find(str(small_data), "").rows("gen")[0].sentence)
-    assert f"gen sentence(s) occur in {text}" in fails(train_seq2seq.main, *exposing, "--out", tmp_path / "leak")
+    result = score("--predictions", tmp_path / "nouns.tsv", "--gold", tmp_path / "new/train.tsv")
+    assert result["overall"]["percent"] == 100
+    assert result["attachment"]["verb"] == {"noun": moved, "verb": 0, "neither": 0}

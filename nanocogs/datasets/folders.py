@@ -159,22 +159,19 @@ def describe_file(path: Path) -> Record:
     return about | {"checksum": downloads.blob_id(content)}
 
 
-def read_rows(
-    path: Path, given: Format = AUTO, bare: bool = False, quiet: bool = False, outputs_alone: bool = False
-) -> list[Row]:
-    """The rows of a table or of parallel files. With `bare`, sentences alone will do; with `outputs_alone`, outputs."""
+def read_rows(path: Path, given: Format = AUTO, bare: bool = False, quiet: bool = False) -> list[Row]:
+    """With `bare`, sentences alone will do."""
+    table, columns = read_pairs(path, given, ["sentence"] if bare else ["sentence", "gold"], quiet)
+    if "gold" in columns:
+        return rows_of(table, columns)
+    return [Row(cells[columns["sentence"]], "", "all") for _, cells in table.rows if cells[columns["sentence"]]]
+
+
+def read_pairs(path: Path, given: Format, needed: list[str], quiet: bool = False) -> tuple[Table, Columns]:
+    """A table or parallel files, and the place of each role."""
     if targets := _targets_of(path):
-        return rows_of(_parallel(path, targets, given), {"sentence": 0, "gold": 1})
-    needed = ["sentence"] if bare else ["gold"] if outputs_alone else ["sentence", "gold"]
-    table, columns = reader.read_roles(path, given, _NAMES, needed, lambda table: _layout(table, needed), quiet=quiet)
-    if "gold" not in columns:
-        return [Row(cells[columns["sentence"]], "", "all") for _, cells in table.rows if cells[columns["sentence"]]]
-    if table.width == 1:  # its lines are matched with another file's
-        for expected, (number, cells) in enumerate(table.rows, 2 if table.header and table.kind != "JSON" else 1):
-            if number != expected or "\t" in cells[0]:
-                fault = "is blank" if number != expected else "has a tab"
-                raise UserError(f"{path}:{expected}: in a file of one output a line, this line {fault}")
-    return rows_of(table, columns)
+        return _parallel(path, targets, given), {"sentence": 0, "gold": 1}
+    return reader.read_roles(path, given, _NAMES, needed, lambda table: _layout(table, needed), quiet=quiet)
 
 
 def rows_of(table: Table, columns: Columns) -> list[Row]:
@@ -195,35 +192,33 @@ def rows_of(table: Table, columns: Columns) -> list[Row]:
 
 def _layout(table: Table, needed: list[str]) -> Columns:
     """The columns by their names; or else as sentence, output and category, if no name or cell speaks against it."""
-    if table.width == 1 and table.header is None and needed == ["gold"]:
-        return {"gold": 0}
-    bare = needed == ["sentence"]
-    named = reader.by_name(table, _NAMES, ["sentence"])
-    if "sentence" in named and ("gold" in named or bare):
+    if table.width == 1 and not table.header:
+        return {needed[0]: 0}
+    named = reader.by_name(table, _NAMES, needed)
+    if named.keys() >= set(needed) and ("sentence" in named or table.width == 1):
         return named
-    if table.header and "gold" in named and (place := table.column(_NAMES["sentence"])) is not None:
+    if "gold" in named and (place := table.column(_NAMES["sentence"])) is not None:
         return named | {"sentence": place}  # the header says so, though the inputs are numbers
     in_order = dict(zip(_NAMES, range(table.width), strict=False))
-    if table.header:
-        agrees = named and named.items() <= in_order.items()
-        if not agrees or not reader.looks_like_header(table.header, [cells for _, cells in table.rows[:200]]):
-            return named if len(named) > 1 or table.width != 2 or "" in table.header else {}
-    return in_order if table.width in (2, 3) and _cells_fit(table, bare) else named
+    agrees = named and named.items() <= in_order.items()
+    if not table.header or (agrees and reader.looks_like_header(table.header, [c for _, c in table.rows[:200]])):
+        return in_order if table.width in (2, 3) and _cells_fit(table, bare=needed == ["sentence"]) else {}
+    return {} if needed == ["gold"] else named
 
 
 def _cells_fit(table: Table, bare: bool) -> bool:
     """Whether the columns can be sentence, output and category."""
     has_terms = table.holds(1, TERM)
-    sentence_second = table.holds(1, _PHRASE) and not table.holds(0, _PHRASE)
-    if table.holds(0, ID, share=0.9) or (table.holds(0, TERM) and not has_terms and table.holds(1, _PHRASE)):
-        return False
-    if table.width == 3 and (table.holds(2, TERM) or table.holds(2, SENTENCE)):
-        return False
-    if table.width == 3 and sentence_second and not has_terms and table.holds(2, _PHRASE):
-        return False
+    words_second = table.holds(1, _PHRASE) and not has_terms
+    numbered = table.holds(0, ID, share=0.9)
+    swapped = table.holds(0, TERM) and words_second
+    text_third = table.width == 3 and (table.holds(2, TERM) or table.holds(2, SENTENCE))
+    shifted = table.width == 3 and not table.holds(0, _PHRASE) and words_second and table.holds(2, _PHRASE)
     # Where sentences alone will do, the second column may be the sentence, or the rest of it after a comma.
-    cut_at_commas = table.kind.startswith(("comma", "semicolon")) and table.header is None
-    return not bare or has_terms or not (cut_at_commas or (table.holds(1, SENTENCE) and not table.holds(0, SENTENCE)))
+    cut_at_commas = table.kind.startswith(("comma", "semicolon")) and not table.header
+    sentence_second = table.holds(1, SENTENCE) and not table.holds(0, SENTENCE)
+    in_doubt = bare and not has_terms and (cut_at_commas or sentence_second)
+    return not (numbered or swapped or text_third or shifted or in_doubt)
 
 
 def _targets_of(path: Path) -> Path | None:

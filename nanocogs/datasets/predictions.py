@@ -21,28 +21,22 @@ Answers = dict[int, str]  # a row's place in gold -> its prediction
 
 def score(args: argparse.Namespace) -> tuple[list[Verdict], Record]:
     """Given the flags of evaluate.py: the verdict on each gold row, and what the result says of that gold."""
-    names = {role: NAMES.get(role, ()) for role in (*NAMES, "index")}
-    table, columns = reader.read_roles(args.predictions, Format.of(args), names, ["prediction"], _layout)
-    if table.header == list(VERDICT_COLUMNS):
-        table = _unguarded(table)
-    columns = {role: i for role, i in columns.items() if role == "prediction" or any(c[i] for _, c in table.rows)}
-    gold, about = _gold(table, columns, args)
-    about["metric"] = evaluate.choose_metric(gold, args.metric)
-    selected = {id(row) for row in evaluate.select(gold, args)}  # by identity, as two rows may be equal
-    wanted = [i for i, row in enumerate(gold) if id(row) in selected]
-
-    if about.pop("own", False):
-        answers = {i: cells[columns["prediction"]] for i, (_, cells) in enumerate(table.rows)}
-    elif "sentence" in columns and gold[0].sentence:
-        answers, left = _by_sentence(table, columns, gold)
-        about |= left
-        if any(left.values()):
-            about["caveat"] += " Not scored: {repeated:,} repeated and {unknown:,} unknown rows.".format_map(left)
-    else:
-        answers = _in_order(table, columns, len(gold))
+    gold, answers, about = _join(args)
     if args.extract:
         answers = {i: _extract(reply) for i, reply in answers.items()}
         about["caveat"] += " Each answer was taken out of its reply by --extract."
+    about["metric"] = evaluate.choose_metric(gold, args.metric)
+    selected = {id(row) for row in evaluate.select(gold, args)}  # by identity, as two rows may be equal
+    wanted = [i for i, row in enumerate(gold) if id(row) in selected]
+    if lacking := sum(i not in answers for i in wanted):
+        lack = f"no prediction for {lacking:,} of the {counted(len(wanted), 'row')} of {about['gold']}"
+        if not args.missing:
+            advice = "--missing wrong counts them as misses, and --missing skip scores only the others"
+            raise UserError(f"{args.predictions} has {lack}; {advice}")
+        if args.missing == "skip" and lacking == len(wanted):
+            raise UserError(f"{args.predictions} has {lack}")
+        fate = "count as misses" if args.missing == "wrong" else "are left out"
+        about["caveat"] += f" The file has {lack}: they {fate} (--missing {args.missing})."
 
     verdicts = []
     for i in wanted:
@@ -50,68 +44,91 @@ def score(args: argparse.Namespace) -> tuple[list[Verdict], Record]:
             verdicts.append(evaluate.judge(gold[i], answers[i], about["metric"], args.ignore_case))
         elif args.missing == "wrong":
             verdicts.append(Verdict(gold[i], "", 0.0, "missing"))
-    unanswered = sum(i not in answers for i in wanted)
-    if unanswered:
-        lack = f"no prediction for {unanswered:,} of the {counted(len(wanted), 'row')} of {about['gold']}"
-        if not args.missing or not verdicts:
-            advice = "; --missing wrong counts them as misses, and --missing skip scores only the others"
-            raise UserError(f"{table.path} has {lack}{'' if args.missing else advice}")
-        fate = "they count as misses" if args.missing == "wrong" else "they are left out"
-        about["caveat"] += f" The file has {lack}: {fate} (--missing {args.missing})."
-    _refuse_if_misread(table, gold, verdicts, args)
+    if not args.columns and all(verdict.cause for verdict in verdicts):
+        _refuse_wrong_columns(args.predictions, gold, answers)
     if not args.extract and 10 * (replies := sum(map(_is_chat_reply, verdicts))) >= len(verdicts):
         about["caveat"] += f" {replies:,} of the predictions look like chat replies: try --extract."
-    about |= {"gold_rows": len(wanted), "missing": len(wanted) - len(verdicts), "unanswered": unanswered}
+    left_out = len(wanted) - len(verdicts)
+    about |= {"gold_rows": len(wanted), "missing": left_out, "unanswered": lacking - left_out}
     return verdicts, about | {"extract": args.extract}
 
 
-def _gold(table: Table, columns: Columns, args: argparse.Namespace) -> tuple[list[Row], Record]:
-    """The file's own; or the rows of --gold, or of the split that is named or that fits the file best."""
+def _join(args: argparse.Namespace) -> tuple[list[Row], Answers, Record]:
+    """All of gold, the file's predictions for it, and what the result says of them."""
+    names = {role: NAMES.get(role, ()) for role in (*NAMES, "index")}
+    table, columns = reader.read_roles(args.predictions, Format.of(args), names, ["prediction"], _layout)
+    if table.header == list(VERDICT_COLUMNS):
+        table = _unguarded(table)
+    columns = {role: i for role, i in columns.items() if role == "prediction" or any(c[i] for _, c in table.rows)}
+    outputs = [cells[columns["prediction"]] for _, cells in table.rows]
     if "gold" in columns and not (args.gold or args.data):
         notice("scoring against the file's own gold; --data or --gold would use another")
         gold, about = folders.rows_of(table, columns), folders.describe_file(table.path)
         if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row in gold):
             about["caveat"] += f" The file's gold may be from {OLD_GEN}; --data cogs has the corrected file."
-        return gold, about | {"own": True}
+        return gold, dict(enumerate(outputs)), about
+
     given = Format.of(args)
     if given.delimiter == "none" and not (args.gold and reader.suffix(args.gold) not in (".tsv", ".csv", ".jsonl")):
         given = replace(given, delimiter=None)  # it is meant for the predictions
     if args.gold:
-        return folders.read_rows(args.gold, given, outputs_alone=True), folders.describe_file(args.gold)
-
-    def fit(gold: list[Row]) -> int:
-        if "sentence" not in columns:
-            return len(gold) in (len(table.rows), table.lines)
-        known = {_loosely(row.sentence) for row in gold}
-        return sum(_loosely(cells[columns["sentence"]]) in known for _, cells in table.rows)
-
-    dataset = data.find(args.data or "recogs_v1", given=given)
-    names = [args.split] if args.split else [name for name in ("gen", "test", "dev") if dataset.has(name)]
-    splits = {name: dataset.rows(name) for name in names or ["test"]}
-    split = next(iter(splits))
-    if len(splits) > 1:
-        fits = {name: fit(rows) for name, rows in splits.items()}
-        split, second, *_ = sorted(fits, key=fits.__getitem__, reverse=True)
-        if fits[split] == fits[second] and (fits[split] or ("index" in columns and "sentence" not in columns)):
-            raise UserError(f"{table.path} could be for {split} or for {second}; say which with --split")
-    return splits[split], dataset.describe(split, trained_on=False)
+        gold, about = _gold_file(args.gold, given, "sentence" in columns), folders.describe_file(args.gold)
+    else:
+        dataset = data.find(args.data or "recogs_v1", given=given)
+        split, gold = (args.split, dataset.rows(args.split)) if args.split else _best_split(dataset, table, columns)
+        about = dataset.describe(split, trained_on=False)
+    quoted = [output[0] == output[-1] == '"' for output in outputs if "," in output or '"' in output]
+    if table.kind == "one column" and quoted and all(quoted) and not args.quotes and all(r.lf[0] != '"' for r in gold):
+        raise UserError(f"{table.path}: its outputs are quoted as in CSV; pass --quotes csv, or --quotes literal")
+    if "sentence" not in columns or not gold[0].sentence:
+        return gold, _in_order(table, columns, len(gold)), about
+    answers, left = _by_sentence(table, columns, gold)
+    if any(left.values()):
+        about["caveat"] += (
+            " Rows of the file that are not scored: {repeated:,} repeated, {unknown:,} unknown.".format_map(left)
+        )
+    return gold, answers, about | left
 
 
-def _refuse_if_misread(table: Table, gold: list[Row], verdicts: list[Verdict], args: argparse.Namespace) -> None:
-    """Some layouts can be read in two ways, and a score of 0 would then be the only sign of the wrong one."""
-    outputs = [verdict.prediction for verdict in verdicts]
-    quoted = any(re.fullmatch(r'"([^"]|"")*[",]([^"]|"")*"', output) for output in outputs[:200] if len(output) < 2000)
-    if quoted and table.kind == "one column" and not args.quotes and not any(row.lf[0] == '"' for row in gold):
-        if all(output[0] == '"' for output in outputs if "," in output):
-            raise UserError(f"{table.path}: its outputs are quoted as in CSV; pass --quotes csv, or --quotes literal")
-    if args.columns or any(not verdict.cause for verdict in verdicts):
-        return
-    sentences = {row.sentence for row in gold} - {""}
-    are_inputs = 3 * sum(output in sentences for output in outputs) > len(outputs)
-    are_scores = all(map(_NUMBERS.fullmatch, outputs)) and not any(_NUMBERS.fullmatch(row.lf) for row in gold)
-    if are_inputs or are_scores:
-        cause = "its predictions are gold's inputs" if are_inputs else "its predictions are numbers, and gold has none"
-        raise table.refusal(cause, "Say in --columns which column holds the prediction, or which holds the gold")
+def _gold_file(path: Path, given: Format, by_sentence: bool) -> list[Row]:
+    """Pairs; or outputs alone, which can be joined only by their order."""
+    table, columns = folders.read_pairs(path, given, ["gold"])
+    if by_sentence and "sentence" not in columns and table.width > 1:
+        raise table.refusal("cannot tell which column holds the sentence", "Say which with --columns sentence=COLUMN")
+    if table.kind == "one column" and not table.header:
+        for expected, (line, (output,)) in enumerate(table.rows, 1):
+            if line != expected or "\t" in output:
+                raise UserError(f"{path}:{expected}: gold of one output a line may have no blank line and no tab")
+    return folders.rows_of(table, columns)
+
+
+def _best_split(dataset: data.Dataset, table: Table, columns: Columns) -> tuple[str, list[Row]]:
+    """The one that has most of the file's sentences, or else its number of rows."""
+    splits = {name: dataset.rows(name) for name in ("gen", "test", "dev") if dataset.has(name)}
+    if not splits:
+        raise UserError(f"{dataset.name} has no gen, test or dev file; --gold takes a lone file")
+    if "sentence" in columns:
+        sentences = {_loosely(cells[columns["sentence"]]) for _, cells in table.rows}
+        fits = {name: len(sentences & {_loosely(row.sentence) for row in rows}) for name, rows in splits.items()}
+    else:
+        fits = {name: len(rows) in (len(table.rows), table.lines) for name, rows in splits.items()}
+    best, *rivals = [name for name in fits if fits[name] == max(fits.values())]
+    if rivals and (fits[best] or ("index" in columns and "sentence" not in columns)):
+        raise UserError(f"{table.path} could be for {best} or for {rivals[0]}; say which with --split")
+    return best, splits[best]
+
+
+def _refuse_wrong_columns(path: Path, gold: list[Row], answers: Answers) -> None:
+    """Where no prediction is right, look for signs that either file has another layout than it was taken to have."""
+    sentences = {row.sentence for row in gold}
+    inputs = sum(
+        text in sentences if gold[i].sentence else gold[i].lf.endswith(f" {text}") for i, text in answers.items()
+    )
+    scores = all(map(_NUMBERS.fullmatch, answers.values())) and not any(_NUMBERS.fullmatch(row.lf) for row in gold)
+    if scores or 3 * inputs > len(answers):
+        sign = "all are numbers, unlike gold" if scores else "many stand elsewhere in gold's rows"
+        advice = "say in --columns which column holds the prediction, or which holds the gold"
+        raise UserError(f"{path}: no prediction is right, and {sign}; {advice}")
 
 
 # ---------------------------------------------------------------- the role of each column
@@ -162,14 +179,14 @@ def _layout(table: Table) -> Columns:
         return _by_header(table, kinds)
     if table.width == 1:
         return {"prediction": 0}
-    if table.width == 3 and kinds[0] != "I" and any(cells[1] == cells[2] != "" for _, cells in table.rows):
+    if table.width == 3 and kinds[0] in "SW" and any(cells[1] == cells[2] != "" for _, cells in table.rows):
         return {"sentence": 0, "gold": 1, "prediction": 2}  # whatever their kind, some of the outputs are right
     index = [i for i, kind in enumerate(kinds) if kind == "I" and (i == 0 or _counts_rows(table, i))][:1]
     answers_are_words = "L" not in kinds and kinds.count("S") < 2  # so whole numbers may be answers
     places = [i for i, kind in enumerate(kinds) if kind in ("SLWI" if answers_are_words else "SLW") and i not in index]
     for pattern, roles in _LAYOUTS.items():
         if re.fullmatch(pattern, "".join(kinds[i] for i in places).replace("I", "W")):
-            return dict(zip(roles.split(), places, strict=True)) | {"index": i for i in index}
+            return dict(zip(roles.split(), places, strict=True)) | ({"index": index[0]} if index else {})
     return {}
 
 
@@ -186,7 +203,7 @@ def _by_header(table: Table, kinds: list[str]) -> Columns:
     columns = {role: place for role, place in found.items() if place is not None}
     if "gold" in columns and "prediction" in columns and plain(table.label(columns["gold"])) != "gold":
         gold, prediction = columns["gold"], columns["prediction"]
-        if kinds[gold] == "W" and kinds[prediction] == "L" and table.holds(prediction, TERM, share=0.2):
+        if kinds[gold] == "W" and table.holds(prediction, TERM, share=0.2):
             columns.setdefault("category", columns.pop("gold"))
         elif kinds[gold] in "IN" and kinds[prediction] in "SL" and plain(table.label(gold)) == "label":
             del columns["gold"]

@@ -197,12 +197,13 @@ def _table(path: Path, text: str, given: Format, names: Collection[str], columns
         return Table(path, "SCAN's format", None, list(_scan_rows(path, filled)), len(lines))
 
     wanted = [plain(column) for column in columns if column and not column.isdecimal()]
+    numbered = [int(column[:9]) - 1 for column in columns if column.isdecimal()]
     delimiter = given.delimiter or _find_delimiter(path, text, names, wanted)
     quoted = given.quotes == "csv" if given.quotes else _quotes_wrap_cells(path, text, delimiter)
     rows = list(_split(path, text, DELIMITERS[delimiter], quoted))
     header = None
     left_out = []
-    if (at := _find_header(path, rows, names, wanted, any(map(str.isdecimal, columns)))) is not None:
+    if (at := _find_header(path, rows, names, wanted, numbered)) is not None:
         header = rows[at][1]
         is_word_list = len(header) == 1 and not any(" " in cells[0] for _, cells in rows[:20])  # it may hold "word"
         repeats = set() if is_word_list else {number for number, cells in rows[at + 1 :] if cells == header}
@@ -307,27 +308,32 @@ def _named_row(rows: list[list[str]], names: Collection[str], wanted: Collection
 
 
 def _find_header(
-    path: Path, rows: list[Line], names: Collection[str], wanted: Collection[str], by_number: bool
+    path: Path, rows: list[Line], names: Collection[str], wanted: Collection[str], numbered: list[int]
 ) -> int | None:
-    """A header without our names leads to a refusal, which column numbers settle: they make it data."""
+    """`wanted` are the names in --columns, and `numbered` the places that it gives by number."""
     top = [cells for _, cells in rows[:200]]
     first = next((i for i, cells in enumerate(top[:20]) if any(cells[1:])), None)
     if first is None:  # one column
         name = plain(top[0][0]) if top else ""
         return 0 if name in wanted or (name in names and suffix(path) in (".csv", ".tsv")) else None
+    row, *below = top[first:]
+    filled = [cell for cell in row if cell]
+    if filled == [str(i) for i in range(len(filled))] and not all(ID.search(cells[-1]) for cells in below):
+        return first  # as pandas heads columns that have no name
     at = _named_row(top, names, wanted)
-    if at is None:
-        filled = [cell for cell in top[first] if cell]
-        if filled == [str(i) for i in range(len(filled))]:  # as pandas heads columns that have no name
-            return None if all(ID.search(cell) for cells in top for cell in cells if cell) else first
-        return first if not by_number and looks_like_header(top[first], top[first + 1 :]) else None
-    if at > first and any(sum(map(bool, above)) >= sum(map(bool, top[at])) for above in top[:at]):
-        if by_number and not wanted:
-            return None
+    has_rows_above = at is not None and any(sum(map(bool, cells)) >= sum(map(bool, top[at])) for cells in top[first:at])
+    if numbered and not wanted:  # every row is data, unless it cannot be
+        if at is not None and not has_rows_above:
+            ours = {i for i, cell in enumerate(top[at]) if plain(cell) in names}
+            if len(ours) > 1 or ours >= set(numbered):
+                return at
+        heads_row_numbers = below and all(cells[0].isdecimal() for cells in below)
+        return first if heads_row_numbers and looks_like_header(row, below) else None
+    if at is None:  # a header without our names leads to a refusal that lists them
+        return first if looks_like_header(row, below) else None
+    if has_rows_above:
         advice = "delete them, or number the columns in --columns, which makes every row data"
         raise UserError(f"{path}:{rows[at][0]}: this looks like a header, but there are rows above it; {advice}")
-    if by_number and not wanted and sum(plain(cell) in names for cell in top[at]) == 1:
-        return at if looks_like_header(top[at], top[at + 1 :]) else None
     return at
 
 

@@ -1,4 +1,4 @@
-"""Run an induced grammar the other way: draw new sentences with their LFs. See docs/splits.md.
+"""Run an induced grammar the other way: draw new sentences with their LFs. See docs/data.md.
 
 The training sentences are parsed, and each slot then takes the phrases that it was seen with, so a verb keeps its
 form and a noun its roles. What is new is how they combine: any noun may have any modifier, to any depth.

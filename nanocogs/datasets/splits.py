@@ -1,40 +1,43 @@
-"""Make a new data set from an old one, as a folder that every command takes as --data. See docs/splits.md.
+"""Make a new data set from an old one, as a folder that every command takes as --data. See docs/data.md.
 
-python splits.py --data cogs --out data/a --hold-out "recipient" --max-depth 1   move these rows to gen
-python splits.py --data recogs_v1 --out data/b --sample 50000                    add pairs from the induced grammar
-python splits.py --data recogs_v1 --out data/c --verb-attach 0.5                 give half the ambiguous PPs to the verb
-python splits.py --data recogs_v1 --out data/fair --fair                         the fairer benchmark
+python -m nanocogs splits --data cogs --out data/a --hold-out recipient --max-depth 1   move these rows to gen
+python -m nanocogs splits --data recogs_v1 --out data/b --sample 50000      add pairs from the induced grammar
+python -m nanocogs splits --data recogs_v1 --out data/c --verb-attach 0.5   give half the ambiguous PPs to the verb
+python -m nanocogs splits --data recogs_v1 --out data/fair --fair           the fairer benchmark
 """
 
-import argparse
 import contextlib
 import random
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import filelock
 
-import attachment
 import data
-from cli import Argv, Flags, UserError, command, notice, number, settings, write_json, write_text
-from data import Row
-from logical_form import depth, graph, parse
-from reader import Format, tsv
-from scoring import DEPTHS
-from systems.sampling import Drawn, Sampler
-from targets import distinct
+from data import Row, parse
+from evaluate import graph
+from nanocogs import results
+from nanocogs.cli import Argv, Flags, UserError, command, counted, notice, number
+from nanocogs.datasets import attachment
+from nanocogs.datasets.folders import MADE
+from nanocogs.datasets.sampling import KINDS, Drawn, Sampler
+from nanocogs.downloads import SPLITS
+from nanocogs.files import Format, Record, tsv, write_json, write_text
+from nanocogs.logical_form import distinct
 
-MAX_SAMPLE, MAX_DEPTH = 1_000_000, 50
+MAX_SAMPLE = 1_000_000
+MAX_DEPTH = 50
 FAIR_DEPTH = 2  # if training goes deeper, one more level does not fit into the fair lengths
-FAIR_LENGTHS, FAIR_ROWS, FAIR_EXPOSURE = range(14, 19), 100, 20_000  # words; rows of each length in each category
+FAIR_LENGTHS = range(14, 19)  # in words
+FAIR_ROWS = 100  # of each length in each category
+FAIR_EXPOSURE = 20_000
 _SCRATCH = ".splits.part"  # in the new folder, while it is written
-_FILES = data.MADE, "exposure.txt", "exposure-familiar.txt", "gen.tsv", "test.tsv", "dev.tsv"  # and last, train.tsv
+_FILES = MADE, "exposure.txt", "exposure-familiar.txt", "gen.tsv", "test.tsv", "dev.tsv"  # and last, train.tsv
 Splits = dict[str, list[Row]]
 _Tests = dict[str, Callable[[str], bool]]  # each held-out category, with the test of whether an LF belongs to it
 
@@ -51,6 +54,10 @@ class Plan:
     verb_attach: float | None = None
     fair: bool = False
     seed: int = 0
+
+    @staticmethod
+    def of(flags: Record) -> "Plan":
+        return Plan(**{field.name: flags[field.name] for field in fields(Plan) if field.name in flags})
 
     def after(self, earlier: "Plan") -> "Plan":
         """What holds of a set that this plan makes from one that the earlier made."""
@@ -87,16 +94,17 @@ def fair_gen(sampler: Sampler, barred: _Tests | None = None) -> list[Row]:
 def matched(
     sampler: Sampler, name: str, limits: dict[str, int], anywhere: bool, wanted: Callable[[Drawn], bool]
 ) -> list[Row]:
-    room = dict.fromkeys(FAIR_LENGTHS, FAIR_ROWS)
+    lacking = dict.fromkeys(FAIR_LENGTHS, FAIR_ROWS)
 
     def keep(drawn: Drawn) -> bool:
         length = len(drawn.row.sentence.split())
-        if not room.get(length) or not wanted(drawn):
+        if not lacking.get(length) or not wanted(drawn):
             return False
-        room[length] -= 1
+        lacking[length] -= 1
         return True
 
-    return [row._replace(category=name) for row in islice(sampler.rows(limits, anywhere, keep, 1), sum(room.values()))]
+    rows = islice(sampler.rows(limits, anywhere, keep, 1), sum(lacking.values()))
+    return [row._replace(category=name) for row in rows]
 
 
 # ---------------------------------------------------------------- holding out
@@ -113,15 +121,15 @@ def has_path(edges: list[tuple[str, str, str]], roles: list[str], start: str | N
 
 def _tests(plan: Plan) -> _Tests:
     def has(roles: list[str], lf: str) -> bool:
-        return has_path(graph(parse(lf) or []).edges, roles)
+        return has_path(graph(parse(lf)).edges, roles)
 
-    def too_deep(role: str, lf: str) -> bool:
-        return depth(lf, role) > (plan.max_depth or 0)
+    def too_deep(kind: str, lf: str) -> bool:
+        return results.depths(lf).get(kind, 0) > (plan.max_depth or 0)
 
     paths = ["".join(path.split()) for path in plan.hold_out or []]
     tests: _Tests = {path: partial(has, path.split(">")) for path in paths}
     if plan.max_depth is not None:
-        tests |= {f"{kind}_depth_over_{plan.max_depth}": partial(too_deep, role) for kind, role in DEPTHS.items()}
+        tests |= {f"{kind}_depth_over_{plan.max_depth}": partial(too_deep, kind) for kind in KINDS.values()}
     return tests
 
 
@@ -132,7 +140,7 @@ def _held_out(row: Row, tests: _Tests) -> list[str]:
 def structures(plan: Plan, train: list[Row]) -> _Tests:
     """The plan's new categories. A role that train lacks is refused."""
     if plan.hold_out:
-        known = {role for row in distinct(train) for role, _, _ in graph(parse(row.lf) or []).edges}
+        known = {role for row in distinct(train) for role, _, _ in graph(parse(row.lf)).edges}
         known |= {role.split(".")[0] for role in known}
         for role in "".join(">".join(plan.hold_out).split()).split(">"):
             if role not in known:
@@ -176,7 +184,7 @@ def check_leaks(splits: Splits, exposure: Splits) -> None:
     for name, rows in ({"train": splits["train"], "dev": splits.get("dev", [])} | exposure).items():
         leaked = sorted({row.sentence for row in rows if data.sentence_key(row.sentence) in gen})
         if leaked:
-            raise UserError(f"{len(leaked):,} gen sentence(s) of the source are in {name} too, such as {leaked[0]!r}")
+            raise UserError(f"the source's {name} holds {counted(len(leaked), 'gen sentence')}, such as {leaked[0]!r}")
 
 
 # ---------------------------------------------------------------- the folder
@@ -193,7 +201,7 @@ def _draw(splits: Splits, plan: Plan, barred: _Tests) -> tuple[Splits, Splits]:
     train = distinct(splits["train"])
     kept = [row for row in train if not _held_out(row, barred)]
     sampler = Sampler(kept, rng, taken)
-    limits = dict.fromkeys(DEPTHS, plan.sample_depth)
+    limits = dict.fromkeys(KINDS.values(), plan.sample_depth)
     new = {"gen": fair_gen(sampler, barred)} if plan.fair else {}
     new["train"] = [*splits["train"], *islice(sampler.rows(limits, True, allowed), plan.sample)]
     exposure = {}
@@ -205,7 +213,7 @@ def _draw(splits: Splits, plan: Plan, barred: _Tests) -> tuple[Splits, Splits]:
     return splits | new, exposure
 
 
-def build(splits: Splits, plan: Plan, earlier: Plan | None = None) -> tuple[Splits, Splits, dict[str, Any]]:
+def build(splits: Splits, plan: Plan, earlier: Plan | None = None) -> tuple[Splits, Splits, Record]:
     """The new splits, the exposure sentences, and what there is to say of them. `earlier` made the source."""
     tests = structures(plan, splits["train"])
     exposure: Splits = {}
@@ -236,7 +244,8 @@ def _check_free(folder: Path, unfinished: bool) -> None:
 def _scratch_in(folder: Path) -> Iterator[Path]:
     """The folder itself is never replaced, as it may be the working directory or a mount point."""
     scratch = folder / _SCRATCH
-    new, unfinished = not folder.exists(), scratch.exists()
+    new = not folder.exists()
+    unfinished = scratch.exists()
     scratch.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(scratch / "lock").acquire(timeout=0)
@@ -254,23 +263,24 @@ def _scratch_in(folder: Path) -> Iterator[Path]:
             folder.rmdir()
 
 
-def write(folder: Path, splits: Splits, exposure: Splits, record: dict[str, Any]) -> None:
+def write(folder: Path, splits: Splits, exposure: Splits, record: Record) -> None:
     """train.tsv appears last, so a folder that has it is whole."""
     with _scratch_in(folder) as scratch:
         for split, rows in splits.items():
             write_text(scratch / f"{split}.tsv", tsv(rows))
         for name, rows in exposure.items():
             write_text(scratch / f"{name}.txt", "".join(f"{row.sentence}\n" for row in rows))
-        write_json(scratch / data.MADE, record)
+        write_json(scratch / MADE, record)
         for name in *_FILES, "train.tsv":
-            if name == data.MADE or Path(name).stem in splits | exposure:
+            if name == MADE or Path(name).stem in splits | exposure:
                 (scratch / name).replace(folder / name)
 
 
 @command
 def main(argv: Argv = None) -> None:
     flags = Flags(__doc__)
-    add, count = flags.add_argument, number(int, 1, MAX_SAMPLE)
+    add = flags.add_argument
+    count = number(int, 1, MAX_SAMPLE)
     add("--data", required=True, metavar="NAME_OR_DIR", help="the data set to start from")
     add("--out", required=True, type=Path, metavar="DIR", help="a new folder")
     add("--hold-out", action="append", metavar="PATH", help="roles joined by >, such as agent>nmod; may be repeated")
@@ -283,19 +293,20 @@ def main(argv: Argv = None) -> None:
     add("--seed", type=number(int, 0), default=0, help="the same one gives the same bytes (0)")
     Format.add_flags(flags)
     args = flags.parse_args(argv)
-    plan, folder = settings(Plan, args), args.out.resolve()
+    folder = args.out.resolve()
+    plan = Plan.of(vars(args))
     if plan.fair:
         share = 0.5 if plan.verb_attach is None else plan.verb_attach
         plan = replace(plan, exposure=plan.exposure or FAIR_EXPOSURE, verb_attach=share)
     if plan == Plan(seed=plan.seed, sample_depth=plan.sample_depth):
         raise UserError("nothing to do: give --hold-out, --max-depth, --sample, --exposure, --verb-attach or --fair")
     _check_free(folder, unfinished=(folder / _SCRATCH).exists())
-    dataset = data.find(args.data, "", Format.of(args))
-    splits = {split: dataset.rows(split) for split in data.SPLITS if split == "train" or dataset.has(split)}
+    dataset = data.find(args.data, given=Format.of(args))
+    splits = {split: dataset.rows(split) for split in SPLITS if split == "train" or dataset.has(split)}
     if not data.has_lfs(splits["train"]):
         raise UserError(f"new splits need logical forms with variables, and {dataset.name} has other outputs")
-    source: dict[str, Any] = dataset.record() | {"name": Path(dataset.name).name}
-    earlier = settings(Plan, argparse.Namespace(**source.get("made", {})))
+    source: Record = dataset.record() | {"name": Path(dataset.name).name}
+    earlier = Plan.of(source.get("made", {}))
     earlier = replace(earlier, sample=earlier.sample or sum(row.kind == "sampled" for row in splits["train"]))
     splits, exposure, about = build(splits, plan, earlier)
     counts = {split: dict(Counter(row.category for row in rows)) for split, rows in splits.items()}
@@ -305,7 +316,3 @@ def main(argv: Argv = None) -> None:
     if dataset.benchmark == "slog" and not plan.fair:
         notice("gen.tsv holds SLOG's gen set, which its authors ask to be kept out of public plain text")
     notice(f"wrote {args.out}: {', '.join(f'{len(rows):,} {name}' for name, rows in (splits | exposure).items())}")
-
-
-if __name__ == "__main__":
-    main()

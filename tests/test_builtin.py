@@ -2,8 +2,10 @@
 
 import random
 
-from grammar import BUILTIN, LEXICAL_GAPS, Sentence, corpus
-from logical_form import depth, exact_match, well_formed
+from data import depth, well_formed
+from evaluate import exact_match
+from nanocogs.datasets.builtin import BUILTIN, LEXICAL_GAPS, corpus
+from nanocogs.sentences import Sentence
 
 
 def test_a_sentence_and_its_lf():
