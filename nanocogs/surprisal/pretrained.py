@@ -10,8 +10,8 @@ import transformers
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from cli import UserError
-from model import at
+from model import Batch, at
+from nanocogs.cli import UserError
 
 MAX_POSITIONS = 8192  # of a model that has more, or no limit: a pass holds the logits of every position
 
@@ -39,11 +39,17 @@ class Adapter(nn.Module):
 
     def encode(self, ids: Tensor, shift: Tensor | None = None, places: Tensor | None = None) -> Tensor:
         """No row needs a padding mask: a masked model gets rows of one length, and a causal one never looks right."""
-        logits = self.model(ids, attention_mask=torch.ones_like(ids)).logits
-        return logits if places is None else at(logits, places)
+        if places is None:
+            return self.model(ids, attention_mask=torch.ones_like(ids)).logits
+        rows = max(1, 512 // ids.shape[1])  # at a time, since only one place of each is kept
+        parts = zip(ids.split(rows), (places % (rows * ids.shape[1])).split(rows), strict=True)
+        return torch.cat([at(self.encode(some), its_places) for some, its_places in parts])
 
     def logits(self, x: Tensor) -> Tensor:
         return x
+
+    def forward(self, batch: Batch) -> Tensor:
+        return batch.loss(at(self.encode(batch.source), batch.scored))
 
 
 @contextmanager
@@ -80,9 +86,7 @@ def load(source: str) -> tuple[Adapter, Tokenizer, dict[str, Any]]:
         masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
         causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         if config.is_encoder_decoder or not (masked or causal):
-            raise UserError(
-                f"{source} is a model of type {config.model_type!r}; surprisal needs a causal or masked one"
-            )
+            raise UserError(f"{source} is of type {config.model_type!r}: neither causal, nor masked, nor a T5")
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
             raise UserError(f"{source} has no tokenizer that can be read as a tokenizer.json")

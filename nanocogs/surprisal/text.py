@@ -1,0 +1,96 @@
+"""A user's text, cut into parts: words or regions. A part has the space before it, so the parts add up to the text."""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from nanocogs.cli import UserError
+from nanocogs.probes import MASK
+
+MAX_CHARACTERS = 1_000_000  # in a text; a long novel has about as many
+CJK = "\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U000323af"  # Chinese and Japanese
+UNSPACED = CJK + "\u0e00-\u109f\u1780-\u17ff"  # and Thai, Lao, Tibetan, Burmese and Khmer: no space ends their words
+STOP = re.compile(r"[.?!…。？！．।؟۔][\"'”’“»)\]」』）\s]*$")  # ends a sentence
+_MARK = "\u0301"  # stands for every combining mark, and for the invisible joiners
+_LETTERS = rf"(?:[^\W{UNSPACED}]{_MARK}*)+"
+_WORD = re.compile(rf" ?(?:{_LETTERS}(?:['’-]{_LETTERS})*|\S{_MARK}*)")
+
+# What takes no space before it, and what takes none after it.
+_CLOSES = re.compile(r"[.,;:!?…%)\]}”’»।،؟]+(?!\w)|''|(?i:n['’]t|['’](s|re|ve|ll|d|m))\b|-[^\W\d]")
+_OPENS = re.compile(r"([(\[{“‘«„¿¡]|``|^[$£¥#]|\w[-–—/]|\b(?i:[cdjlmnst]|qu)['’])$")
+
+
+def spaced_words(text: str, only_at_spaces: bool = False) -> list[str]:
+    """A punctuation mark is a word, and so is each character of an unspaced script, with any combining marks."""
+    text = " ".join(text.split())
+    if only_at_spaces:
+        return re.findall(r" ?\S+", text)
+    marks = {ord(c): _MARK for c in set(text) if unicodedata.category(c) in ("Mn", "Mc", "Me", "Cf")}
+    return [text[word.start() : word.end()] for word in _WORD.finditer(text.translate(marks))]
+
+
+def spaced_regions(regions: Sequence[str], join: str | None = None) -> list[str]:
+    """The words or regions of one text, each with a space before it where writing has one. `join` is --join."""
+    cells = [" ".join(region.split()) for region in regions]
+    filled = [cell for cell in cells if cell]
+    if join is None and {"-", "/"} & set(filled[1:-1]):
+        raise UserError("a lone - or / may tie two words or stand between spaces: pass --join hyphens or --join dashes")
+    unspaced = 2 * sum(bool(re.search(f"[{UNSPACED}]", cell)) for cell in filled) > len(filled)
+    if any("„" in cell for cell in filled):  # German closes a quotation with the mark that opens an English one
+        filled = [cell.replace("“", "”") for cell in filled]
+
+    spaces = [""]
+    for before, after in _pairs_with_curly_quotes(filled):
+        suspended = before.endswith("-") and after.split()[0] in ("and", "or")  # as in: pre- and post-war
+        tight = bool(_CLOSES.match(after) or (_OPENS.search(before[-4:]) and not suspended))
+        tight |= join == "hyphens" and bool({before, after} & {"-", "/", "–", "—"})
+        tight |= unspaced and bool(re.search(f"[{UNSPACED}]", before[-1] + after[0]))
+        spaces.append("" if tight and join != "spaces" else " ")
+    left = iter(spaces)
+    return [cell and next(left) + cell for cell in cells]
+
+
+def _pairs_with_curly_quotes(cells: list[str]) -> list[tuple[str, str]]:
+    """Each cell with the next, and with straight quotation marks turned into those that show their side."""
+    last_single = max((i for i, cell in enumerate(cells) if re.search(r"'\W*$", cell)), default=0)
+    doubles = 0
+    in_singles = False
+    curled = []
+    for i, cell in enumerate(cells):
+        if re.fullmatch(r"'(?!')\W*", cell):  # it opens only if another can close; or else it is a possessive's
+            in_singles = not in_singles and i < last_single
+            cell = ("‘" if in_singles else "’") + cell[1:]
+        elif re.search(r"(^| )'\w", cell) and not _CLOSES.match(cell):
+            in_singles = not re.search(r"'\W*$", cell)
+        pieces = cell.split('"')
+        marks = ["“”"[(doubles + n) % 2] for n in range(len(pieces) - 1)]
+        doubles += len(marks)
+        curled.append("".join(piece + mark for piece, mark in zip(pieces, [*marks, ""], strict=True)))
+    return list(zip(curled, curled[1:], strict=False))
+
+
+def around_mask(sentence: str, target: str) -> list[str]:
+    """A probe's three parts: what comes before the mask, the target, and what comes after."""
+    before, after = " ".join(sentence.split()).split(MASK)
+    space = " " if before.endswith(" ") else ""
+    return [before.rstrip(), space + " ".join(target.split()), after]
+
+
+def by_part(parts: Sequence[str], offsets: Sequence[tuple[int, int]], values: Sequence[Any]) -> list[list[Any]]:
+    """For each part of a text, the values of the tokens that start in it."""
+    ends = list(accumulate(map(len, parts[:-1])))
+    found: list[list[Any]] = [[] for _ in parts]
+    for (start, _), value in zip(offsets, values, strict=True):
+        found[bisect_right(ends, start)].append(value)
+    return found
+
+
+def one_mask(sentence: str) -> str:
+    """A user's probe, with its mask in any letter case."""
+    sentence = re.sub(r"\[mask\]", MASK, sentence, flags=re.I)
+    if sentence.count(MASK) != 1:
+        raise UserError(f"the sentence needs one {MASK}, and has {sentence.count(MASK) or 'none'}")
+    return sentence
