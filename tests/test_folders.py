@@ -148,7 +148,14 @@ def test_the_first_pair_of_a_file_of_terms(columns):
     assert len(data.find(str(CASES / "training/first_pair.tsv"), given=Format(roles=columns)).rows("train")) == 4
 
 
-@pytest.mark.parametrize("text", ["question,answer\nred,rouge\nblue,bleu", "show it to me now,output\nred,rouge"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "natural language question,sql query text\nwhat is it called,SELECT a FROM b",
+        "question,answer\nred,rouge\nblue,bleu",
+        "show it to me now,output\nred,rouge",
+    ],
+)
 def test_a_first_row_that_may_be_either_is_refused(tmp_path, text):
     (path := tmp_path / "a.csv").write_text(text)
     with pytest.raises(UserError, match="by name if the file has a header, and by number"):

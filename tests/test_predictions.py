@@ -87,7 +87,7 @@ def test_layouts_with_their_own_gold(score_text, template, metric):
     [
         (lines("7\t{lf}"), "does not number each row once"),
         (lines("{n}0\t{lf}", (2, 0, 1)), "does not number each row once"),
-        (lines('{{"predictions": [0, 4{i}, 1]}}'), "cannot tell which column"),
+        (lines('{{"predictions": [0, 4{i}, 1]}}'), "all are numbers"),
         (lines('"{lf}"'), "--quotes csv"),
         (lines("{s}\t0.5"), "many stand elsewhere"),
         (lines('{{"prediction": 0.{n}}}'), "all are numbers"),
@@ -102,7 +102,7 @@ def test_unclear_columns_are_refused(score_text, fails, text, message):
 
 def test_labels_that_are_categories_are_not_gold(score_text, fails):
     text = "sentence\tprediction\tlabel\n" + lines("{s}\t{lf}\t{c}")
-    assert "name it with --gold" in fails(lambda _: score_text(text, "--data", "builtin"))
+    assert "Name it with --gold" in fails(lambda _: score_text(text, "--data", "builtin"))
 
 
 @pytest.mark.parametrize("template,cause", [("<pad> {lf}</s>", "special tokens"), ("{free}", "variable-free")])
@@ -293,6 +293,7 @@ def test_like_sentences_are_told_apart(score_text, tmp_path, sentences):
         '{"input": "half of one", "target": 0.5, "prediction": 0.5}\n{"input": "none", "target": 0, "prediction": 1}',
         "text,label,prediction\ngood film,1,1\nbad film,0,1",
         "one plus two\t3\t3\ntwo plus two\t4\t5",
+        'input,target,prediction\nsort it,"[1, 2]","[1, 2]"\nand it,"[3, 4]","[4, 3]"',
         "is it red\tyes\tyes\nis it blue\tno\tyes",
         "gold,prediction\nred,red\nblue,it (I think) is (a) red",
     ],
@@ -307,6 +308,7 @@ def test_answers_of_one_number_or_word(score_text, text):
         ("sum of two\t24\nsum of three\t7", "sum of three\t8\nsum of two\t24", ""),
         ("is it red\tyes\nis it blue\tno", "is it blue\tyes\nis it red\tyes", ""),
         ("input,output\n12,24\n7,14", "input,prediction\n7,14\n12,25", ""),
+        ("İzmir nerede\tf(a)\nIğdır nerede\tf(b)", "ığdır nerede\tf(b)\nizmir nerede\tf(c)", ""),
         ("24\n7", "24\n8", ""),
         ("f(a)\ng(b)", "sentence\tprediction\nsay a\tf(a)\nsay b\tg(a)", ""),
         ("1,2,3\n4,5,6", "1,2,3\n4,6,5", "--delimiter none"),
@@ -324,6 +326,7 @@ def test_other_kinds_of_gold(score_text, tmp_path, gold, text, flags):
     [
         ("SELECT a FROM t\tdb\nSELECT b FROM t\tdb", "--columns"),
         ("all of a | SELECT a FROM t\nall of b | SELECT b FROM t", "--columns"),
+        ('"SELECT a, b FROM t"\nSELECT b FROM t', "--quotes csv"),
         ("SELECT a FROM t\n\nSELECT b FROM t", "gold.txt:2: gold of one output a line"),
     ],
 )

@@ -12,7 +12,7 @@ import evaluate
 from data import OLD_GEN, Row, squeeze
 from nanocogs.cli import UserError, counted, notice
 from nanocogs.datasets import folders, reader
-from nanocogs.datasets.reader import AUTO, NAMES, TERM, Columns, Table, plain
+from nanocogs.datasets.reader import AUTO, NAMES, Columns, Table, plain
 from nanocogs.files import Format, Record
 from nanocogs.results import VERDICT_COLUMNS, Verdict
 
@@ -57,6 +57,9 @@ def _join(args: argparse.Namespace) -> tuple[list[Row], Answers, Record]:
     """All of gold, the file's predictions for it, and what the result says of them."""
     names = {role: NAMES.get(role, ()) for role in (*NAMES, "index")}
     table, columns = reader.read_roles(args.predictions, Format.of(args), names, ["prediction"], _layout)
+    (_, first), *rest = table.rows
+    if rest and not table.header and table.width == 1 and plain(first[0]) in NAMES["prediction"]:  # it is no output
+        table = replace(table, header=first, rows=rest)
     if table.header == list(VERDICT_COLUMNS):
         table = _unguarded(table)
     columns = {role: i for role, i in columns.items() if role == "prediction" or any(c[i] for _, c in table.rows)}
@@ -77,9 +80,10 @@ def _join(args: argparse.Namespace) -> tuple[list[Row], Answers, Record]:
         dataset = data.find(args.data or "recogs_v1", given=given)
         split, gold = (args.split, dataset.rows(args.split)) if args.split else _best_split(dataset, table, columns)
         about = dataset.describe(split, trained_on=False)
-    quoted = [output[0] == output[-1] == '"' for output in outputs if "," in output or '"' in output]
-    if table.kind == "one column" and quoted and all(quoted) and not args.quotes and all(r.lf[0] != '"' for r in gold):
-        raise UserError(f"{table.path}: its outputs are quoted as in CSV; pass --quotes csv, or --quotes literal")
+    if not args.quotes and table.kind == "one column":
+        _refuse_quotes(table.path, outputs, [row.lf for row in gold])
+    if not args.quotes and not gold[0].sentence:
+        _refuse_quotes(args.gold, [row.lf for row in gold], outputs)
     if "sentence" not in columns or not gold[0].sentence:
         return gold, _in_order(table, columns, len(gold)), about
     answers, left = _by_sentence(table, columns, gold)
@@ -116,6 +120,13 @@ def _best_split(dataset: data.Dataset, table: Table, columns: Columns) -> tuple[
     if rivals and (fits[best] or ("index" in columns and "sentence" not in columns)):
         raise UserError(f"{table.path} could be for {best} or for {rivals[0]}; say which with --split")
     return best, splits[best]
+
+
+def _refuse_quotes(path: Path, lines: list[str], others: list[str]) -> None:
+    """Plain lines keep their quotes. But pandas quotes each line that has a comma, even in a file called .txt."""
+    quoted = [line[0] == line[-1] == '"' for line in lines if "," in line or '"' in line]
+    if quoted and all(quoted) and not any(other.startswith('"') for other in others):
+        raise UserError(f"{path}: its outputs are quoted as in CSV; pass --quotes csv, or --quotes literal")
 
 
 def _refuse_wrong_columns(path: Path, gold: list[Row], answers: Answers) -> None:
@@ -191,22 +202,25 @@ def _layout(table: Table) -> Columns:
 
 
 def _by_header(table: Table, kinds: list[str]) -> Columns:
-    """Lists of token ids have no role. A column of numbers has the one that it is named for, if no text has it."""
+    """A column of numbers has the role that it is named for only if no text has it, as it may hold scores or ids."""
     numeric = [i for i, kind in enumerate(kinds) if kind in "IN"]
+    lists = [i for i in numeric if table.holds(i, re.compile(r"\["))]
     texts = table.without(numeric)
-    no_ids = table.without([i for i in numeric if table.holds(i, re.compile(r"\["))])
     found = {role: texts.column(names) for role, names in NAMES.items()}
     alike = [i for i, name in enumerate(texts.header or []) if _PREDICTED.search(plain(name))]
     if found["prediction"] is None and len(alike) == 1:
         found["prediction"] = alike[0]
-    found = {role: no_ids.column(NAMES[role]) if place is None else place for role, place in found.items()}
+    found = {role: table.column(NAMES[role]) if place is None else place for role, place in found.items()}
     columns = {role: place for role, place in found.items() if place is not None}
+    if columns.get("sentence") in lists:  # token ids
+        del columns["sentence"]
     if "gold" in columns and "prediction" in columns and plain(table.label(columns["gold"])) != "gold":
         gold, prediction = columns["gold"], columns["prediction"]
-        if kinds[gold] == "W" and table.holds(prediction, TERM, share=0.2):
-            columns.setdefault("category", columns.pop("gold"))
-        elif kinds[gold] in "IN" and kinds[prediction] in "SL" and plain(table.label(gold)) == "label":
+        signs_of_ids = [gold in lists, plain(table.label(gold)) == "label", prediction not in numeric]
+        if gold in numeric and sum(signs_of_ids) >= 2:
             del columns["gold"]
+        elif kinds[gold] == "W" and table.holds(prediction, re.compile(r"\)$"), share=0.2):  # single words beside LFs
+            columns.setdefault("category", columns.pop("gold"))
     for i, name in enumerate(table.header or []):
         if _INDEX.fullmatch(plain(name)) and i not in columns.values() and (kinds[i] == "I" or _counts_rows(table, i)):
             columns["index"] = i
@@ -214,6 +228,8 @@ def _by_header(table: Table, kinds: list[str]) -> Columns:
 
 
 # ---------------------------------------------------------------- joining predictions to gold
+
+_LOOSE = str.maketrans({"'": " ' ", "’": " ' ", "-": " - ", "İ": "i", "ı": "i"})
 
 
 def _in_order(table: Table, columns: Columns, count: int) -> Answers:
@@ -235,8 +251,6 @@ def _in_order(table: Table, columns: Columns, count: int) -> Answers:
             return {number - (last == count): output for number, output in zip(numbers, outputs, strict=True)}
     elif len(outputs) == count:
         return dict(enumerate(outputs))
-    elif len(outputs) == count + 1 and plain(outputs[0]) in (*NAMES["prediction"], "0"):  # a header after all
-        return dict(enumerate(outputs[1:]))
     elif table.width == 1 and table.lines - bool(table.header) == count and not any("\n" in text for text in outputs):
         notice(f"{counted(count - len(outputs), 'blank line')} in {table.path}: each counts as an empty prediction")
         by_line = {line - 1 - bool(table.header): cells[0] for line, cells in table.rows}
@@ -248,8 +262,8 @@ def _in_order(table: Table, columns: Columns, count: int) -> Answers:
 
 
 def _loosely(sentence: str) -> str:
-    """As `data.sentence_key`, and also whatever the spaces around a hyphen or an apostrophe."""
-    return data.sentence_key(re.sub("['’]", " ' ", sentence).replace("-", " - "))
+    """As `data.sentence_key`, whatever the spaces around a hyphen or an apostrophe, and the dot on a Turkish i."""
+    return data.sentence_key(sentence.translate(_LOOSE))
 
 
 def _by_sentence(table: Table, columns: Columns, gold: list[Row]) -> tuple[Answers, dict[str, int]]:
@@ -278,10 +292,8 @@ def _by_sentence(table: Table, columns: Columns, gold: list[Row]) -> tuple[Answe
             else:
                 left.append((line, row, output))
     if not answers:
-        raise UserError(
-            f"none of the sentences in {table.path} is in gold; name it with --gold, --data or --split, "
-            "or to join by order put `sentence=` in --columns, with no column after it"
-        )
+        advice = "Name it with --gold, --data or --split; or to join by order, --columns sentence=,prediction=COLUMN"
+        raise table.refusal("none of its sentences is in gold", advice)
     known = {_loosely(row.sentence) for row in gold} if left else set()
     repeated = sum(_loosely(row.sentence) in known for _, row, _ in left)
     if left:

@@ -340,8 +340,9 @@ def _find_header(
 def looks_like_header(row: list[str], below: list[list[str]]) -> bool:
     """Whether a row holds mere names: a usual heading, or one that is unlike the cells under it."""
     names = [name for name in row if name]
-    is_short = len(" ".join(names).split()) <= 2 * len(names)
-    if not is_short or len(set(names)) < len(names) or not all(map(_NAME.search, names)):
+    words = " ".join(map(plain, names)).split()
+    usual = sum(word in _HEADINGS for word in words)
+    if len(words) - usual > 2 * len(names) or len(set(names)) < len(names) or not all(map(_NAME.search, names)):
         return False
     mixed_case = len({name.isupper() for name in names}) > 1  # as in a first pair "jump", "JUMP"
     unlike = False
@@ -351,7 +352,7 @@ def looks_like_header(row: list[str], below: list[list[str]]) -> bool:
         alike = [cell for cell in cells if _NAME.search(cell) and (mixed_case or cell.count(" ") <= name.count(" "))]
         unlike |= 2 * len(alike) < len(cells)
         all_recur &= set(name.split()) <= set(" ".join(cells).split())
-    return not all_recur and (unlike or any(plain(name) in _HEADINGS for name in names))
+    return not all_recur and (unlike or usual > 0)
 
 
 class _Several(str):
