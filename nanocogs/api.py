@@ -121,35 +121,45 @@ class Parser:
 
 
 class LanguageModel:
-    """A finished run of train_mlm.py, or a causal or masked model from the hub or a folder."""
+    """A finished run of train_mlm.py, or a causal or masked model or a T5, from the hub or a folder."""
 
     def __init__(self, source: str, device: str | None, window: int | None = None, correct_boundaries: bool = False):
         from nanocogs import devices
-        from nanocogs.surprisal.command import configure, open_model
+        from nanocogs.surprisal.models import open_model
 
-        self._meter = open_model(source, devices.choose(device))
-        configure(self._meter, window, correct_boundaries)
+        self._meter = open_model(source, devices.choose(device), window, correct_boundaries)
 
     @_as_library()
     def surprisal(self, sentence: str, target: str) -> float:
         """In bits, of `target` in the place of the sentence's one [MASK]."""
-        _texts([sentence, target], "sentence or target")
-        return self._meter.word([self._meter.probe(sentence, target)])[0]
+        from nanocogs.surprisal.models import checked_probe
 
-    @_as_library()
+        _texts([sentence, target], "sentence or target")
+        return self._meter.word([checked_probe(self._meter, sentence, target)])[0]
+
     def words(self, sentence: str) -> list[tuple[str, float]]:
         """Each word's surprisal in bits: given those before it, or under a masked model, given all the others."""
-        from nanocogs.surprisal.sentences import check_text
+        from nanocogs.surprisal.text import spaced_words
 
-        check_text(self._meter, *_texts([sentence], "sentence"))
-        return self._meter.words([sentence])[0]
+        words = spaced_words(_texts([sentence], "sentence")[0])
+        return list(zip(map(str.strip, words), self._bits(words), strict=True))
 
-    def regions(self, regions: Iterable[str]) -> list[tuple[str, float]]:
-        """The surprisal of each region of one text, which is the regions joined by spaces."""
-        from nanocogs.surprisal.sentences import by_region
+    def regions(self, regions: Iterable[str], join: str | None = None) -> list[tuple[str, float]]:
+        """The surprisal of each region of one text. They are joined as the command joins rows, with its --join."""
+        from nanocogs.surprisal.text import JOINS, spaced_regions
 
         texts = _texts(regions, "region")
-        return by_region(self.words(" ".join(texts)), texts)
+        if join not in (None, *JOINS):
+            raise UserError(f"join is one of {', '.join(JOINS)}, and not {join!r}")
+        return list(zip(texts, self._bits(spaced_regions(texts, join)), strict=True))
+
+    @_as_library()
+    def _bits(self, parts: list[str]) -> list[float]:
+        """NaN for a part that the model's tokens cannot spell."""
+        from nanocogs.surprisal.models import check_text, score
+
+        check_text(self._meter, "".join(parts))
+        return [bits for (bits,) in score(self._meter, [parts])[0]]
 
 
 @_as_library()

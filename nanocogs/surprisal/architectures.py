@@ -39,7 +39,8 @@ def choose(args: argparse.Namespace, rows: list[Row]) -> tuple[dict[str, tuple[R
     if args.alpha and not data.has_lfs(rows):
         raise UserError("--alpha: supertags come from logical forms, and this data has none")
     alpha = float(data.has_lfs(rows)) if args.alpha is None else args.alpha
-    name = "-".join(filter(None, ["cbr", args.attention, args.alpha is not None and f"alpha{alpha:g}"]))
+    name = f"cbr-{args.attention}" if args.attention else "cbr"
+    name += "" if args.alpha is None else f"-alpha{alpha:g}"
     return {name: (CBR_RECIPE, {"recipe": recipe, "attention": args.attention or "learnt", "alpha": alpha})}, cue_based
 
 

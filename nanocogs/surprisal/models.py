@@ -111,9 +111,11 @@ def score(meter: AnyMeter, texts: Sequence[Sequence[str]], also_corrected: bool 
     distinct = list(dict.fromkeys(map(tuple, texts)))
     encodings = meter.tokenizer.encode_batch(["".join(parts) for parts in distinct], add_special_tokens=False)
     all_bits = meter.token_bits(encodings, corrects or also_corrected)
-    found = {}
+    found: dict[tuple[str, ...], list[list[float]]] = {}
     for parts, encoding, bits in zip(distinct, encodings, all_bits, strict=True):
-        columns = [bits[-1] if corrects else bits[0], *bits[1:] * also_corrected]
+        columns = [bits[-1] if corrects else bits[0]]
+        if also_corrected:
+            columns.append(bits[-1])
         ids = encoding.ids
         found[parts] = []
         for places in text.by_part(parts, encoding.offsets, range(len(ids))):
@@ -127,8 +129,6 @@ def checked_probe(meter: AnyMeter, sentence: str, target: str, shift: int = 0) -
     probe = Probe(text.one_mask(sentence), target, "", 0, shift)
     if not target.strip():
         raise UserError("no target")
-    if shift and not meter.takes_shift:
-        raise UserError("only a BERT takes a `shift`")
     check_text(meter, probe.whole)
     before, word, after = text.around_mask(probe.sentence, target)
     for edge in before[-1:] + word[:1], word[-1:] + after[:1]:

@@ -14,6 +14,7 @@ MAX_CHARACTERS = 1_000_000  # in a text; a long novel has about as many
 CJK = "\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U000323af"  # Chinese and Japanese
 UNSPACED = CJK + "\u0e00-\u109f\u1780-\u17ff"  # and Thai, Lao, Tibetan, Burmese and Khmer: no space ends their words
 STOP = re.compile(r"[.?!…。？！．।؟۔][\"'”’“»)\]」』）\s]*$")  # ends a sentence
+JOINS = "spaces", "hyphens", "dashes"  # a space between all rows; or as in writing, where a lone - is one of these
 _MARK = "\u0301"  # stands for every combining mark, and for the invisible joiners
 _LETTERS = rf"(?:[^\W{UNSPACED}]{_MARK}*)+"
 _WORD = re.compile(rf" ?(?:{_LETTERS}(?:['’-]{_LETTERS})*|\S{_MARK}*)")

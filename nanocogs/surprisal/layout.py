@@ -1,0 +1,205 @@
+"""Which rows of a user's table make one text. A word that is scored after the wrong words gets a wrong number, so a
+table is refused where it speaks against what the flags say.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from nanocogs.cli import UserError
+from nanocogs.datasets.reader import ID, NAMES, Columns, Table, by_name, plain, read_roles
+from nanocogs.files import Format
+from nanocogs.surprisal.text import STOP, UNSPACED
+
+TEXT_NAMES = (*NAMES["sentence"], "word")
+# Of a column's name, in small letters alone: zone, wordinsentencenumber, workerid.
+_INDEX = "(n|no|nr|num|number|id|idx|ix|index|pos|position|order)?"
+_SCOPE = "((in|within)?(sent|sentence|line|text|item|story|trial|passage))?"
+_REGION = "(region|segment|chunk|roi|aoi)"
+_NUMBERING = re.compile(f"{_SCOPE}(word|token|zone|ia|interestarea|{_REGION}){_INDEX}{_SCOPE}{_INDEX}|pos|position")
+_LABEL = re.compile(f"(subject|subj|participant|reader|worker|condition|cond|item){_INDEX}")  # a text has one of each
+_NUMBER = re.compile(r"[A-Za-z]{0,8}[ _]?(-?[0-9]{1,9})(?:[.,]0+)?")  # 3, 3.0, R3
+# In a line that is taken for one sentence: a separator that no space follows, a lone number, or a number at its head.
+_FIELDS = re.compile(rf"[\t|]|[;,][^\W\d{UNSPACED}]|[;,] ?\d+ ?(;|$)|^\d+ ?;|^\(?\d+[a-z]?[.):,]? +[A-Z]")
+
+Text = list[int]  # the numbers of its rows, from 0, in their order
+
+
+def read(path: Path, given: Format, by: list[str] | None) -> tuple[Table, int]:
+    """The table, and the column of its text."""
+    names = {"sentence": TEXT_NAMES}
+
+    def unaided(table: Table) -> Columns:
+        ids = [i for i in range(table.width) if i in map(table.find, by or []) or table.holds(i, ID, 0.9)]
+        named = table.without(ids)
+        if by is not None and sum(plain(name) in TEXT_NAMES for name in named.header or []) > 1:
+            return {}  # such as a word beside its whole sentence
+        found = by_name(named, names, ["sentence"])
+        return {} if by is not None and found and _has_fuller_twin(table, found["sentence"]) else found
+
+    table, columns = read_roles(path, given, names, ["sentence"], unaided, list(map(plain, by or [])))
+    if table.kind == "one column" and not given.delimiter and table.holds(0, _FIELDS, 0.6):
+        advice = "Name its --delimiter and --columns; or if each whole line is to be scored, pass --delimiter none"
+        raise table.refusal("its lines seem to hold numbers or labels beside their text", advice)
+    first = table.rows[0][1][0]
+    if not table.header and not given.roles and table.width == 1 and plain(first) in ("sentence", "text", "word"):
+        advice = f"Pass --columns sentence={first} if it is one, or --columns sentence=1 if it is to be scored"
+        raise table.refusal("its first line may be a header", advice)
+    return table, columns["sentence"]
+
+
+def _has_fuller_twin(table: Table, column: int) -> bool:
+    """Whether another column has the same words with more of their punctuation, as they were perhaps shown."""
+    words, *others = zip(*([cells[column], *cells] for _, cells in table.rows[:200]), strict=True)
+    bare = [re.sub(r"\W", "", word.lower()) for word in words]
+    return any(
+        len("".join(other)) > len("".join(words)) and bare == [re.sub(r"\W", "", cell.lower()) for cell in other]
+        for other in others
+    )
+
+
+def _share(facts: Iterable[object]) -> float:
+    values = list(map(bool, facts))
+    return sum(values) / max(1, len(values))
+
+
+def _name(table: Table, place: int) -> str:
+    return re.sub("[^a-z]", "", table.header[place].lower()) if table.header else ""
+
+
+def _numbers(table: Table, place: int) -> dict[int, int]:
+    """By row, of the cells that hold one."""
+    found = (_NUMBER.fullmatch(cells[place]) for _, cells in table.rows)
+    return {row: int(number[1]) for row, number in enumerate(found) if number}
+
+
+def sign_of_parts(table: Table, column: int) -> str:
+    """Why the rows seem to be the words or regions of longer texts, if they do."""
+    cells = [cells[column] for _, cells in table.rows if cells[column]]
+    if len(cells) < 2:
+        return ""
+    for place in range(table.width):
+        name = _name(table, place)
+        numbers = list(_numbers(table, place).values()) if _NUMBERING.fullmatch(name) else []
+        is_an_id = name.startswith(("segment", "chunk", "pos")) and len(set(numbers)) == len(numbers)
+        if _share(b == a + 1 for a, b in pairwise(numbers)) >= 0.3 and min(numbers) <= 1 and not is_an_id:
+            return f"{table.label(place)!r} numbers words or regions"
+    if _share(map(STOP.search, cells)) > 0.6:
+        return ""
+    sizes = [len(cell.split()) + len(re.findall(f"[{UNSPACED}]", cell)) // 3 for cell in cells]  # in words, roughly
+    if _share(size == 1 for size in sizes) > 0.5:
+        return "most rows hold a single word"
+    runs_on = _share(not STOP.search(a) and not b.lstrip("\"'“‘(")[:1].isupper() for a, b in pairwise(cells)) >= 0.3
+    short = sum(sizes) < 2.5 * len(sizes) and (table.width > 2 or not all(cell[0].islower() for cell in cells))
+    return "sentences seem to run on from row to row" if runs_on and (short or any(map(STOP.search, cells))) else ""
+
+
+def texts_of(table: Table, column: int, by: list[str], order: list[str] | None) -> list[Text]:
+    """The rows that agree in the columns `by` are one text. With `order`, the user vouches for that."""
+    keys = [_place(table, name, column, "--by") for name in by]
+    groups = defaultdict(list)
+    for row, (line, cells) in enumerate(table.rows):
+        if keys and not any(cells[key] for key in keys):
+            raise UserError(f"{table.path}:{line}: the row has nothing in the columns of --by, so it is of no text")
+        groups[tuple(cells[key] for key in keys)].append(row)
+    texts = list(groups.values())
+    if order is not None:
+        return _sorted(table, texts, [_place(table, name, column, "--order") for name in order]) if order else texts
+    for row, fault in _faults(table, column, keys, texts):
+        advice = "Name in --by every column that tells two texts apart, and no other; or if it is right as it is"
+        advice += ", pass --order with the columns that number a text's rows, or --order '' for the file's order"
+        raise UserError(f"{table.path}:{table.rows[row][0]}: {fault}. {advice}")
+    return texts
+
+
+def _place(table: Table, name: str, column: int, flag: str) -> int:
+    place = table.find(name)
+    if place is None or place == column:
+        raise table.refusal(f"beside its text, there is no column {name!r}", f"Name one of these in {flag}")
+    return place
+
+
+def _sorted(table: Table, texts: list[Text], places: list[int]) -> list[Text]:
+    columns = [_numbers(table, place) for place in places]
+    for text in texts:
+        rows = {}
+        for row in text:
+            key = tuple(numbers.get(row) for numbers in columns)
+            if None in key or key in rows:
+                fault = "no number" if None in key else "the number of another row of its text; see --by"
+                raise UserError(f"{table.path}:{table.rows[row][0]}: in the columns of --order, the row has {fault}")
+            rows[key] = row
+        text[:] = [rows[key] for key in sorted(rows)]
+    return texts
+
+
+def _numberings(table: Table, column: int, keys: list[int], texts: list[Text]) -> dict[int, dict[int, int]]:
+    """The columns that number words or regions: by their names, or else by how they count within most texts."""
+
+    def counts(values: list[int]) -> bool:
+        from_the_start = len(set(values)) > 2 and min(values) in (0, 1) and max(values) - min(values) < len(set(values))
+        return from_the_start and (len(set(values)) == len(values) or _share(a < b for a, b in pairwise(values)) > 0.5)
+
+    named = {}
+    unnamed = {}
+    for place in set(range(table.width)) - {column}:
+        numbers = _numbers(table, place)
+        by_text = [[numbers[row] for row in text if row in numbers] for text in texts]
+        varies = place in keys or any(len(set(values)) > 1 for values in by_text)
+        if _NUMBERING.fullmatch(_name(table, place)) and varies and set(numbers.values()) - {0, 1}:  # or it is a flag
+            named[place] = numbers
+        elif _share(map(counts, by_text)) > 0.5:
+            unnamed[place] = numbers
+    of_texts = {place: named[place] for place in named if not re.search("sent|line", _name(table, place))}
+    return of_texts or named or unnamed  # a count within each sentence may start again in a text
+
+
+def _faults(table: Table, column: int, keys: list[int], texts: list[Text]) -> Iterator[tuple[int, str]]:
+    """What speaks against these texts, with the row that shows it."""
+    words = [cells[column] for _, cells in table.rows]
+    if len(texts) == len(words) and (sign := sign_of_parts(table, column)):
+        yield 0, f"--by makes each row a text of its own, but {sign}"
+    numberings = _numberings(table, column, keys, texts)
+    for place, numbers in numberings.items():
+        if place not in keys:
+            yield from _miscounts(table, place, numbers, words, texts)
+        elif len(texts) < len(words) and not _name(table, place).startswith(("segment", "chunk", "pos")):
+            yield 0, f"--by cuts the texts by {table.label(place)!r}, which numbers their words or regions"
+
+    # Without numbers that start anew in each text, only the labels and the words can show that two were joined.
+    if not any(len(set(numbers.values())) < len(numbers) for numbers in numberings.values()):
+        labels = [place for place in range(table.width) if keys and _LABEL.fullmatch(_name(table, place))]
+        for text in texts:
+            for place in labels:
+                if len({table.rows[row][1][place] for row in text} - {""}) > 1:
+                    yield text[0], f"{table.label(place)!r} changes within this text"
+            joined = "".join(f"{words[row]}\n" for row in text)
+            if len({words[row] for row in text}) > 1 and f"\n{joined}" in (joined * 2)[:-1]:  # it is its own rotation
+                yield text[0], "this text is the same rows over again"
+
+
+def _miscounts(
+    table: Table, place: int, numbers: dict[int, int], words: list[str], texts: list[Text]
+) -> Iterator[tuple[int, str]]:
+    """Numbers must rise within a text. A condition may lack a region, but a text may not lack a word."""
+    label = repr(table.label(place))
+    texts = [rows for text in texts if (rows := [row for row in text if row in numbers])]
+    steps = [step for text in texts for step in pairwise(text)]
+    single_words = _share(" " not in word for word in words) > 0.9
+    shared = single_words and re.search(_REGION, _name(table, place))  # a region's words may share its number
+    for a, b in steps:
+        may_share = (shared or not re.search(r"\w", words[b])) and words[a] != words[b]  # so may a word and its comma
+        if numbers[b] < numbers[a] or (numbers[b] == numbers[a] and not may_share):
+            yield b, f"within one text, {label} goes from {numbers[a]} to {numbers[b]}"
+    if not single_words or (shared and any(numbers[a] == numbers[b] for a, b in steps)):
+        return
+    for a, b in steps:
+        if numbers[b] > numbers[a] + 1:
+            yield b, f"within one text, {label} skips from {numbers[a]} to {numbers[b]}, so words are missing"
+    has_stops = any(map(STOP.search, words))
+    ends = {numbers[text[-1]] for text in texts if not has_stops or not words[text[-1]][-1:].isalnum()}
+    for text in texts:
+        if numbers[text[0]] > 1 and numbers[text[0]] - 1 not in ends:  # the count may go on from another text
+            yield text[0], f"this text starts at {label} {numbers[text[0]]}, so words are missing"
