@@ -14,7 +14,7 @@ demo: .venv/demo
 	$(BIN)/python evaluate.py --run $(DEMO)/tagger --split gen --limit 100
 	$(BIN)/python train_seq2seq.py --arch grammar --data $(SLOG) --out $(DEMO)/grammar --resume
 	$(BIN)/python evaluate.py --run $(DEMO)/grammar --split gen
-	$(BIN)/python report.py $(DEMO)
+	$(BIN)/python -m nanocogs report $(DEMO)
 
 test: .venv/dev
 	$(BIN)/python -m pytest -n 2

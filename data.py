@@ -205,12 +205,12 @@ def _has_variables(row: Row) -> bool | None:
     numbers = Counter(x for _, arguments in conjuncts for x in set(arguments) if is_variable(x))
     if row.lf.startswith("LAMBDA") or any(x.startswith("x_") for x in numbers):
         return True
-    said = set(words(row.sentence))
-    lone_noun = len(conjuncts) == len(numbers) == 1 and conjuncts[0][0].lstrip("*") in said
+    said = sentence_key(row.sentence).split()
+    lone_noun = len(conjuncts) == len(numbers) == 1 and [conjuncts[0][0].lstrip("*").casefold()] == said[-1:]
     if lone_noun or row.lf == row.sentence:
         return None
     has_role = any(len(arguments) > 1 for _, arguments in conjuncts)
-    return has_role and min(numbers.values(), default=0) > 1 and not said & numbers.keys()
+    return has_role and min(numbers.values(), default=0) > 1 and not numbers.keys() & said
 
 
 def share_of_lfs(rows: Sequence[Row]) -> float:
@@ -237,7 +237,7 @@ def depth(lf: str, role: str) -> int:
 
 
 def describe(rows: list[Row]) -> Record:
-    """How the training rows are written. A run records it, so that decoding needs no training data."""
+    """Whether the outputs are LFs, and whether punctuation stands apart in the inputs, as it does in COGS."""
     sentences = [sentence.split() for sentence in {row.sentence for row in rows}]
     used = {word for sentence in sentences for word in sentence}
     detached = all(words(word) == [word] for word in used) and bool(used & set(".,?!"))

@@ -80,12 +80,7 @@ def main(argv: Argv = None) -> None:
 
 
 def dataset_of(record: Record, args: argparse.Namespace) -> data.Dataset:
-    """That of --data; or the run's own, read as it was for training but for any flag that is given."""
-    given = Format.of(args)
-    if args.data:
-        return data.find(args.data, given=given)
-    flags = record["data"].get("format", {}) | {name: value for name, value in vars(given).items() if value}
-    return data.find(record["data"]["name"], given=Format(**flags))
+    return data.find(args.data, given=Format.of(args)) if args.data else runs.dataset_of(record, Format.of(args))
 
 
 def gold_rows(record: Record, args: argparse.Namespace) -> tuple[list[Row], Record]:
@@ -108,8 +103,8 @@ def select(rows: list[Row], args: argparse.Namespace) -> list[Row]:
     known = sorted({row.kind for row in rows})
     if unknown := [name for name in args.category or [] if name not in known]:
         raise UserError(f"no category {unknown[0]!r} here; there are {', '.join(known)}")
-    skipped = set(data.sample(rows, args.skip or 0))
-    kept = [row for row in rows if row.kind in (args.category or known) and row not in skipped]
+    skipped = set(map(id, data.sample(rows, args.skip or 0)))  # two rows may be equal
+    kept = [row for row in rows if row.kind in (args.category or known) and id(row) not in skipped]
     if not kept:
         raise UserError(f"--skip {args.skip} leaves no rows")
     return data.sample(kept, args.limit)
@@ -203,6 +198,7 @@ def lower(lf: str) -> str:
 
 
 _COGS_WORDS = re.compile(r"^\s*LAMBDA|\bx ?_ ?\d|\b(agent|theme|recipient|[cx]comp|nmod ?\. ?\w+) ?(=|\( ?\d)")
+_INDENT = re.compile(r"\n([ \t]*)\S")
 _TOKEN = re.compile(r"""(?s)(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s()\[\]{},;])+|\S""")
 
 
@@ -214,7 +210,11 @@ def string_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
     is_lf = _COGS_WORDS.search(gold) and not re.search("['\"]", gold)
     if ignore_case:
         gold, prediction = gold.lower(), prediction.lower()
+    if re.fullmatch(r"-?\d+(\.0+)?", gold):  # pandas saves 3 as 3.0 in a column that has a blank
+        return gold.partition(".")[0] == re.sub(r"\.0+$", "", prediction.strip())
     if squeeze(gold) != squeeze(prediction):
+        return False
+    if re.search(r":[ \t]*\n[ \t]", gold) and _INDENT.findall(gold) != _INDENT.findall(prediction):  # as in Python
         return False
     if is_lf:
         spaced = {ord(c): f" {c} " for c in set(gold) if unicodedata.category(c)[0] in "PS"}  # Punctuation, Symbol
@@ -274,7 +274,7 @@ def why(gold: str, prediction: str, as_string: bool = False) -> str | None:
     if gold.lstrip().startswith("LAMBDA"):
         return "wrong word" if data.well_formed(prediction) else "ill-formed"
     expected, found = parse(lower(gold)), parse(lower(prediction))
-    if not expected or matches is string_match:
+    if not expected or matches is string_match or (len(expected) == 1 and not has_variables):
         from nanocogs.logical_form import why_not_the_string
 
         return why_not_the_string(gold, prediction)

@@ -268,8 +268,9 @@ def measure(task: Task, dataset: data.Dataset, rows: list[Row], per_cell: int) -
     prepositions = sorted({word for row in rows for word in probes.prepositions(row.lf)}) if meter.masked else []
     result: Record = {"unit": "bits", "source": runs.source_hash(), "prepositions": prepositions}
     result |= {"uniform": math.log2(size), "unigram": unigram(task.dev_tokens) / max(1, len(task.dev_tokens))}
-    sources = {"held_out": probes.held_out(dataset, per_cell), "generated": generated_probes(meter, rows, per_cell)}
-    for source, items in sources.items():
+    usual, added = generated_probes(meter, rows, per_cell)
+    result["added"] = sorted({(probe.structure, probe.depth) for probe in added})
+    for source, items in ("held_out", probes.held_out(dataset, per_cell)), ("generated", usual + added):
         cells = defaultdict(list)
         for probe in items:
             if meter.takes_shift or not probe.shift:
@@ -290,19 +291,20 @@ def measure(task: Task, dataset: data.Dataset, rows: list[Row], per_cell: int) -
     return result
 
 
-def generated_probes(meter: Any, rows: list[Row], per_cell: int) -> list[Probe]:
-    """A BERT's have only words of one token, so that a word's place is its position."""
-    items = []
+def generated_probes(meter: Any, rows: list[Row], per_cell: int) -> tuple[list[Probe], list[Probe]]:
+    """Ours, and those that you have added. A BERT's have only words of one token, so a word's place is its position."""
+    usual: list[Probe] = []
+    added: list[Probe] = []
     try:
         lexicon = probes.lexicon_of(rows, lambda word: not meter.takes_shift or len(meter.pieces(word)) == 1)
-        items += probes.generate(lexicon, rows, per_cell=per_cell)
+        usual += probes.generate(lexicon, rows, per_cell=per_cell)
         for name in probes.FAMILIES:
-            items += probes.family(name, lexicon, rows, per_cell=per_cell)
+            (usual if name == "controls" else added).extend(probes.family(name, lexicon, rows, per_cell=per_cell))
     except UserError as error:
         notice(f"{error}; so some probes are left out", once=True)
     if {word.lower() for probe in probes.PAPERS_PAIR for word in probe.whole.split()} <= set(vocabulary(rows)):
-        items += probes.PAPERS_PAIR
-    return items
+        usual += probes.PAPERS_PAIR
+    return usual, added
 
 
 def rounded_interval(values: list[float]) -> list[float]:
@@ -343,7 +345,8 @@ def tables_1_to_3(measured: dict[str, Record], dataset: data.Dataset) -> list[Ta
     note += "The paper states no unit." if theirs else f"{Path(dataset.name).name} is not the paper's data, COGS."
     header = ["", "published", *("ours, as stated" if name == "paper" else name for name in measured)]
     tables = []
-    for title, places in TABLES.items():
+    added = {f"{name} {depth}": (name, depth) for name, depth in next(iter(measured.values()))["added"]}
+    for title, places in (TABLES | {"Your own probes": added}).items():
         body = []
         for label, place in places.items():
             cells = [bits_at(surprisal, *place) for surprisal in measured.values()]

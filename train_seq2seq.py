@@ -57,7 +57,6 @@ class Recipe:
 PAPER = Recipe(epochs=4, lr=3e-4, batch_size=64, dropout=0.1, patience=3)
 # Ours, for a small set of your own: on 600 rows, the paper's would make only 40 updates.
 SMALL = Recipe(epochs=10, lr=1e-3, batch_size=16, dropout=0.1, keep="last")
-DEV_ROWS = {"cpu": 256}  # that dev loss is measured on; elsewhere, 3,000
 DEV_GAP = 20  # dev loss is measured at each tenth of the schedule, but this many steps apart or more
 
 
@@ -74,64 +73,66 @@ def main(argv: Argv = None) -> None:
     device = devices.start(args.device)
 
     # The data. Test and gen have no say in anything.
-    all_rows, all_dev_rows = dataset.train_and_dev()
+    train_rows, dev_rows = dataset.train_and_dev()
     if not args.allow_overlap:
-        data.refuse_overlap(dataset, {"train": all_rows, "dev": all_dev_rows})
-    exposed: list[Row] = []
+        data.refuse_overlap(dataset, {"train": train_rows, "dev": dev_rows})
+    exposed: list[Row] = []  # sentences without LFs
     if args.expose:
         from nanocogs.parsers import exposure
 
         exposed = exposure.read(dataset, args)
 
     for seed in args.seeds:
-        # What is trained, what it learns to write, and how. By default: a pretrained T5, the LF, and PAPER.
+        # What is trained, what it learns to write, and how. By default: a pretrained T5, the LF as given, and PAPER.
         folder = folder_of(args, dataset, seed)
-        resumed = runs.resumed(folder, args)
+        resumed = runs.resumed(folder, args)  # the run's record so far, if there is one
         flags = system_flags(args, resumed)
         architecture = plugins.architecture(flags)
         target_class = plugins.target(flags)
-        small = small_recipe(dataset, all_rows, args, resumed)
+        small = small_recipe(dataset, train_rows, args, resumed)
         usual = small or architecture.recipe or target_class.recipe or PAPER
         recipe = replace(usual.with_flags(args), seed=seed)
         flags |= asdict(recipe) | (exposure.flags(exposed) if exposed else {})
 
         with runs.start(folder, "parser", flags, dataset, args) as run:
-            record = run.record
-            if record["finished"]:
+            if run.record["finished"]:
                 continue
-            run.note_training_sentences(all_rows + exposed)
-            record |= data.describe(all_rows) | ({"inputs": resumed["inputs"]} if resumed else {})
-            record |= fresh_variables.describe(all_rows) if record["lfs"] else {}
-            record["dev_rows"] = min(len(all_dev_rows), resumed.get("dev_rows") or DEV_ROWS.get(device.type, 3000))
-            rows = all_rows
-            dev_rows = random.Random(0).sample(all_dev_rows, record["dev_rows"])
+            run.note_training_sentences(train_rows + exposed)
+            rows = train_rows
+            dev_sample = sample_dev(dev_rows, device, resumed)
             if args.nonce:
                 from nanocogs.datasets import nonce
 
                 rows = nonce.renamed(rows, must_change=True)
-                dev_rows = nonce.renamed(dev_rows)
+                dev_sample = nonce.renamed(dev_sample)
 
-            # From rows to token ids.
-            target = target_class(record, run.folder)
+            # From rows to token ids. The run records how they are written, so that decoding needs no training data.
+            run.record |= data.describe(rows) | {"random_variables": False}
+            if resumed:
+                run.record["inputs"] = resumed["inputs"]
+            target = target_class(run.record, run.folder)
             rows = target.fit(rows)
-            codec = make_codec(architecture, target, rows + exposed, run)
+            if run.record["lfs"]:
+                run.record |= fresh_variables.describe(rows, target.encode)
+            codec = make_codec(architecture, target, rows + exposed, run, bool(resumed))
             examples = target.examples(rows, codec)
-            dev = target.examples(dev_rows, codec)
+            dev = target.examples(dev_sample, codec)
 
-            # The model, and all that evaluate.py needs beside its weights.
+            # The model. All that evaluate.py needs beside its weights is saved now, so it can score an unfinished run.
             torch.manual_seed(seed)
-            model = architecture.build(record, codec.tokenizer).to(device)
+            model = architecture.build(run.record, codec.tokenizer).to(device)
             if RANK == 0:
                 t5_load.save_config(run.folder, model, codec.tokenizer)
-            record["longest_output"] = max(len(example.target) for example in examples)
-            record["stretch"] = 0 if record["lfs"] else max(math.ceil(len(t) / len(s)) for s, t in examples)
-            record["full_steps"] = replace(usual, batch_size=recipe.batch_size).steps(len(examples))
-            record |= {"vocabulary": None, "revision": hub.revision(args.model), "recipe": "small" if small else None}
+            run.record |= describe_lengths(examples, run.record["lfs"])
+            run.record |= {"dev_rows": len(dev_sample), "revision": hub.revision(args.model)}
+            run.record["recipe"] = "small" if small else None
+            run.record["full_steps"] = replace(usual, batch_size=recipe.batch_size).steps(len(examples))
             begin(run, model, examples, recipe, args)
 
+            # Train, and save.
+            save_weights: progress.SaveWeights = t5_load.save_weights
             if exposed:
                 exposure.train(model, exposed, rows, codec, recipe, run, args)
-            save_weights: progress.SaveWeights = t5_load.save_weights
             if flags["trim_vocab"]:
                 from nanocogs.parsers import trimming
 
@@ -142,7 +143,21 @@ def main(argv: Argv = None) -> None:
             run.finish(**state.facts())
 
 
-def make_codec(architecture: plugins.Architecture, target: data.Target, rows: list[Row], run: runs.Run) -> Codec:
+def sample_dev(rows: list[Row], device: torch.device, resumed: Record) -> list[Row]:
+    """The rows that dev loss is measured on. A resumed run keeps its own, on any device."""
+    count = resumed.get("dev_rows") or (256 if device.type == "cpu" else 3000)
+    return random.Random(0).sample(rows, min(count, len(rows)))
+
+
+def describe_lengths(examples: list[Example], lfs: bool) -> Record:
+    """What decoding sets its limit by: the longest output, and for other outputs than LFs, the most for each input."""
+    stretch = 0 if lfs else max(math.ceil(len(target) / len(source)) for source, target in examples)
+    return {"longest_output": max(len(target) for _, target in examples), "stretch": stretch}
+
+
+def make_codec(
+    architecture: plugins.Architecture, target: data.Target, rows: list[Row], run: runs.Run, resumed: bool
+) -> Codec:
     """With a tokenizer in which no word of the training rows is <unk>. A resumed run keeps the one that it has."""
     if gather((run.folder / "tokenizer.json").exists())[0]:
         return Codec(t5_load.load_tokenizer(str(run.folder)), run.record["inputs"])
@@ -153,7 +168,7 @@ def make_codec(architecture: plugins.Architecture, target: data.Target, rows: li
     lost = [word for word in inputs if not codec.can_read(word)] + [
         word for word in outputs if not codec.can_write(word)
     ]
-    if lost:
+    if lost and not resumed:
         raise UserError(f"the model's tokenizer cannot spell {min(lost)!r}, which is in the training rows")
     return codec
 
@@ -215,7 +230,7 @@ def train(
         """The share of the schedule that is over, by steps or by the clock."""
         return min(1.0, max(steps / total_steps, state.seconds / total_seconds))
 
-    with progress.Monitor(run, state, args) as monitor:
+    with progress.Monitor(model, run, state, args) as monitor:
         for batch, rng in data.batches(examples, recipe.batch_size, recipe.seed, recipe.like_lengths, state.steps):
             if corrupt:
                 batch = [corrupt(example, rng) for example in batch]

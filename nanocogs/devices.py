@@ -90,7 +90,9 @@ def micro_batch_limits(model: Any, max_tokens: int | None) -> tuple[int, float]:
     width = model.embedding.embedding_dim
     max_tokens = max_tokens or getattr(model, "max_tokens", None)
     if device.type == "cuda":
-        return max_tokens or torch.cuda.get_device_properties(device).total_memory // 4096 // width, 1000
+        weights = 16 * sum(parameter.numel() for parameter in model.parameters())  # with gradients and AdamW's moments
+        free = torch.cuda.get_device_properties(device).total_memory - weights
+        return max_tokens or max(1, free // (6144 * width)), 2000  # backward keeps about 3,000 bytes a token and unit
     max_tokens = max_tokens or (2**19 if device.type == "cpu" else 2**22) // width
     return max_tokens, max_tokens / 10
 

@@ -6,8 +6,8 @@ which so has four numbers' probability. Here "any unused number" competes as one
 variable's name. The rule knows nothing of grammar or of gold.
 """
 
-import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,20 +20,31 @@ from nanocogs.cli import UserError
 from nanocogs.files import Record
 
 
-def describe(rows: list[Row]) -> Record:
-    """For a run's record: the numbers in training's LFs, the words that they follow, and whether they are random."""
+def describe(rows: list[Row], encode: Callable[[Row], str]) -> Record:
+    """For a run's record: the numbers that training writes, the words that they follow, and whether they are random."""
     rows = rows[:: len(rows) // 5000 + 1]
-    pairs = [pair for row in rows for pair in pairwise(row.lf.split())]
+    outputs = [encode(row).split() for row in rows]
+    pairs = [pair for output in outputs for pair in pairwise(output)]
     before_numbers = Counter(before for before, word in pairs if word.isdecimal())
     before_others = Counter(before for before, word in pairs if not word.isdecimal())
     names = {word for _, word in pairs if word.isdecimal()}
-
-    # They are not random if the first noun's number is its place in the sentence, or is mostly the same.
-    firsts = [(row, found) for row in rows if (found := re.search(r"(\w+) \( (\d+) \)", row.lf))]
-    by_place = sum(found[1] in row.sentence.split()[max(0, int(found[2]) - 1) :][:2] for row, found in firsts)
-    by_order = max(Counter(found[2] for _, found in firsts).values(), default=0)
     numbers = {"names": sorted(names), "after": sorted(before_numbers - before_others)}
-    return {"numbers": numbers, "random_variables": 2 * max(by_place, by_order) < len(firsts)}
+    is_random = are_random(rows, [row.lf.split() for row in rows]) and are_random(rows, outputs)
+    return {"numbers": numbers, "random_variables": is_random}
+
+
+def are_random(rows: list[Row], outputs: list[list[str]]) -> bool:
+    """They are not if an output's first number is mostly the same, or is the place of a word that stands near it."""
+    firsts = Counter[int]()
+    by_place = 0
+    for row, output in zip(rows, outputs, strict=True):
+        i = next((i for i, word in enumerate(output) if word.isdecimal()), None)
+        if i is not None:
+            number = int(output[i])
+            firsts[number] += 1
+            at_that_place = row.sentence.split()[max(0, number - 1) : number + 1]  # counted from 0 or from 1
+            by_place += bool(set(at_that_place) & set(output[max(0, i - 4) : i + 3]))
+    return 2 * max(0, by_place, *firsts.values()) < firsts.total()
 
 
 class Numbers(NamedTuple):

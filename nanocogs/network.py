@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -11,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import data
 import t5_load
 from data import EOS, Codec, Row
+from evaluate import string_match
 from model import Rule, generate, greedy
 from nanocogs import devices, fast, fresh_variables, parsing, plugins, runs
 from nanocogs.cli import UserError, is_out_of_memory, notice
@@ -60,7 +62,7 @@ class Parser:
         model = self.model
         rule: Rule = greedy
         if decoding.rule in ("fresh", "unshared"):
-            rule = fresh_variables.rule(self.numbers(), greedy, pool=decoding.rule == "fresh")
+            rule = fresh_variables.rule(self.numbers, greedy, pool=decoding.rule == "fresh")
         if decoding.rule == "sample":
             from nanocogs.parsers import search
 
@@ -133,22 +135,21 @@ class Parser:
         source = self.codec.source(row.sentence)
         if self.record["vocabulary"] and not set(tokens) - set(source) <= set(self.record["vocabulary"]):
             return False
-        return (
-            len(tokens) <= self.max_length(source, Decoding()) and self.codec.text(tokens[:-1]).split() == text.split()
-        )
+        return len(tokens) <= self.max_length(source, Decoding()) and string_match(text, self.codec.text(tokens[:-1]))
 
+    @cached_property
     def numbers(self) -> fresh_variables.Numbers:
-        if self.record["flags"]["target"] != "verbatim" or not self.record["lfs"]:
+        verbatim_lfs = self.record["flags"]["target"] == "verbatim" and self.record["lfs"]
+        if not (verbatim_lfs or self.record["random_variables"]):
             raise UserError(f"{self.run.folder} does not choose its variables: only a model of verbatim LFs does")
-        if "numbers" not in self.record:  # an earlier release did not record them
-            self.record["numbers"] = fresh_variables.describe(data.find(self.record["data"]["name"]).rows("train"))[
-                "numbers"
-            ]
-        return fresh_variables.Numbers.of(self.record["numbers"], self.codec)
+        known = self.record
+        if "numbers" not in known:  # an earlier release did not record them
+            known = fresh_variables.describe(runs.dataset_of(self.record).rows("train"), self.target.encode)
+        return fresh_variables.Numbers.of(known["numbers"], self.codec)
 
     def used_number_ratio(self, dataset: data.Dataset) -> float:
         from nanocogs.parsers.search import used_number_ratio
 
         examples = self.codec.examples(data.sample(dataset.rows("dev"), 100))
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16"):
-            return used_number_ratio(self.model, examples, self.numbers())
+            return used_number_ratio(self.model, examples, self.numbers)

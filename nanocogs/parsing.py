@@ -51,9 +51,7 @@ def open_parser(run: runs.Run, device: str | None = None, precision: str = "auto
 
 def rules_of(record: Record) -> list[str]:
     """Greedy decoding, and where training numbers its variables at random, also fresh variables."""
-    flags = record["flags"]
-    names_variables = flags["target"] == "verbatim" and flags["arch"] != "grammar" and record["random_variables"]
-    return ["greedy", "fresh"] if names_variables else ["greedy"]
+    return ["greedy", "fresh"] if record["random_variables"] else ["greedy"]
 
 
 def decodings(record: Record, args: argparse.Namespace) -> list[Decoding]:

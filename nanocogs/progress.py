@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 import t5_load
 from model import Model
-from nanocogs import runs
+from nanocogs import devices, runs
 from nanocogs.cli import RANK, WORLD, UserError, duration, gather, is_out_of_memory, notice
 from nanocogs.files import Record, write_text
 
@@ -95,8 +95,10 @@ def load_checkpoint(run: runs.Run, model: Model, optimizer: Any) -> tuple[State,
 class Monitor(ExitStack):
     """Around the loop: keeps the time, the log and the user up to date, and notes Ctrl-C and SIGTERM."""
 
-    def __init__(self, run: runs.Run, state: State, args: argparse.Namespace) -> None:
+    def __init__(self, model: Model, run: runs.Run, state: State, args: argparse.Namespace) -> None:
         super().__init__()
+        self.model = model
+        self.max_tokens = args.max_tokens
         self.run = run
         self.state = state
         self.save_every = args.save_every
@@ -118,7 +120,8 @@ class Monitor(ExitStack):
     def __exit__(self, *exception: Any) -> None:
         super().__exit__(*exception)
         if exception[1] and is_out_of_memory(exception[1]):
-            raise UserError("out of memory: repeat the command with --resume, and --max-tokens 1000 or fewer")
+            fewer = max(1, devices.micro_batch_limits(self.model, self.max_tokens)[0] // 2)
+            raise UserError(f"out of memory: repeat the command with --resume, and --max-tokens {fewer}")
 
     def _tensorboard(self) -> Any:
         try:

@@ -12,7 +12,7 @@ import data
 from data import Row
 from nanocogs import downloads, files, published, runs
 from nanocogs.cli import RANK, UserError, counted, notice, printable
-from nanocogs.files import Format, Record
+from nanocogs.files import Record
 from nanocogs.tables import Table, percent
 
 METRICS = {"semantic": "Semantic exact match", "string": "String match", "f1": "Conjunct F1"}
@@ -32,6 +32,7 @@ ADVICE = {
     "shared variable": "two things get one number",
     "letter case": "--ignore-case lets it not count",
     "unwritable": "the model's tokens, or its limit of length, cannot give gold",
+    "missing": "the file has no prediction for them",
     "no parse": "--sentence says why",
     "another reading": "--readings lists them; gold is among them",
 }
@@ -58,8 +59,7 @@ def check_overlap(run: runs.Run, rows: list[Row], about: Record, allowed: bool) 
     trained_on = path.read_text().split() if path.exists() else None
     if trained_on is None:  # an earlier release kept no such file
         with suppress(UserError, OSError):
-            dataset = data.find(run.record["data"]["name"], given=Format(**run.record["data"].get("format", {})))
-            trained_on = runs.sentence_hashes({row.sentence for row in dataset.rows("train")})
+            trained_on = runs.sentence_hashes({row.sentence for row in runs.dataset_of(run.record).rows("train")})
     if trained_on is None and not allowed:
         raise UserError(
             f"{run.folder}'s training rows are gone, so these may be among them; --allow-overlap scores them"
@@ -106,12 +106,22 @@ def is_lexical(category: str) -> bool:
     return category not in published.STRUCTURAL and bool(re.search("[a-z]_to_[a-z]|^only_seen_as_", category))
 
 
+def reuses_a_number(lf: str) -> bool:
+    """Whether it gives two things one variable, as in `cat ( 0 ) ; bed ( 0 )`. It need not be well formed."""
+    named = set(re.findall(r"(\w+) ?\( ?(\d+) ?\)", lf))
+    return len(named) > len({number for _, number in named})
+
+
 def details(verdicts: Sequence[Verdict], about: Record, args: argparse.Namespace) -> Record:
     lfs = data.has_lfs([verdict.row for verdict in verdicts])
     misses = [verdict for verdict in verdicts if verdict.cause]
     caveat = f"{about['caveat']} {about.get('remarks', '')}".strip()
     found: Record = {"lfs": lfs, "caveat": caveat, "errors": [], "headline": ""}
-    found["ill_formed"] = sum(not data.well_formed(miss.prediction) for miss in misses) if lfs else 0
+    found["ill_formed"] = sum(
+        lfs and miss.cause != "missing" and not data.well_formed(miss.prediction) for miss in misses
+    )
+    if lfs:
+        found["reused"] = sum(map(reuses_a_number, (verdict.prediction for verdict in verdicts)))
     if marked := [(v.row, v.prediction) for v in verdicts if v.row.kind != v.row.category]:
         from nanocogs.datasets import attachment
 

@@ -17,7 +17,7 @@ import filelock
 
 import data
 from nanocogs.cli import RANK, UserError, duration, gather, notice
-from nanocogs.files import Record, read_json, shaped, write_json, write_text
+from nanocogs.files import Format, Record, read_json, shaped, write_json, write_text
 
 FORMAT = 1  # of run.json, and of the records under results/
 CHECKPOINT = "checkpoint.safetensors"
@@ -64,7 +64,8 @@ def upgrade(record: Record, path: Path) -> Record:
     older["inputs"] = "letters"  # they were cut at every punctuation mark and every combining mark
     older["full_steps"] = None if flags.get("max_steps") else record.get("planned_steps")
     recogs = record["data"].get("benchmark") in ("recogs_v1", "recogs_v2") or record["data"]["name"] == "builtin"
-    older["random_variables"] = recogs or len(record.get("numbers", {}).get("names", ())) >= 60
+    has_60_numbers = recogs or len(record.get("numbers", {}).get("names", ())) >= 60
+    older["random_variables"] = has_60_numbers and flags["target"] == "verbatim" and flags["arch"] != "grammar"
     if recogs:
         older["numbers"] = {"names": [str(number) for number in range(60)], "after": ["(", ","]}
     return older | record | {"flags": flags}
@@ -99,6 +100,12 @@ def measurements(folder: Path, kind: str) -> dict[str, Path]:
             if content.get("name") == name or ("name" not in content and could_be_ours):
                 found[name] = path
     return found
+
+
+def dataset_of(record: Record, given: Format | None = None) -> data.Dataset:
+    """A run's data, read as it was for training but for any flag that is given."""
+    changes = {name: value for name, value in vars(given or Format()).items() if value}
+    return data.find(record["data"]["name"], given=Format(**record["data"].get("format", {}) | changes))
 
 
 def source_hash() -> str:
@@ -173,7 +180,7 @@ def start(folder: Path, kind: str, flags: Record, dataset: data.Dataset, args: a
     if flags.get("model") and Path(flags["model"]).resolve() == folder.resolve():
         raise UserError(f"{folder} holds the model that training starts from: choose another --out")
     record = {"format": FORMAT, "kind": kind, "finished": False, "flags": flags, "seed": flags["seed"]}
-    record |= {"data": dataset.record(), "allow_overlap": args.allow_overlap}
+    record |= {"vocabulary": None, "data": dataset.record(), "allow_overlap": args.allow_overlap}
     record["versions"] = {"python": platform.python_version()} | {
         name: version(name) for name in ("torch", "tokenizers")
     }
@@ -309,7 +316,7 @@ def open_parser(folder: Path, step: int | None = None) -> Run:
     saved = by_step(folder, "unfinished") | by_step(folder, "snapshot")
     if step and step not in saved:
         raise UserError(f"{folder} has no snapshot of step {step}; it has these: {sorted(saved)}")
-    if not saved or "planned_steps" not in record:
+    if not saved or not (record["finished"] or "planned_steps" in record):
         raise UserError(f"{folder} has no weights to score yet: wait for its next checkpoint, or go on with --resume")
     step = step or max(saved)
     return Run(folder, record, saved[step].name, step)

@@ -1,6 +1,7 @@
 """Small models and data of our own making, and the gates for tests that need the real ones."""
 
 import functools
+import json
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 import data
+import evaluate
 import t5_load
 import train_mlm
 import train_seq2seq
@@ -21,6 +23,7 @@ from nanocogs.hub import fetch
 from nanocogs.parsers.word_level import word_tokenizer
 
 ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests/cases"
 COGS_SETS = "cogs", "recogs_v1", "recogs_v2", "recogs_positional_index"
 torch.set_num_threads(1)  # the models here are too small to gain from more
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -130,4 +133,34 @@ def mlm_run(tmp_path_factory, small_bert):
     folder = tmp_path_factory.mktemp("runs") / "mlm"
     flags = "--recipe converged --data builtin --epochs 2 --lr 5e-3 --per-cell 6 --model"
     train_mlm.main(args(*flags.split(), small_bert, "--out", folder))
+    return folder
+
+
+@pytest.fixture
+def score(capsys):
+    """Run evaluate.py, and return its JSON."""
+
+    def run(*flags):
+        capsys.readouterr()
+        evaluate.main(args("--json", *flags))
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def verbatim_run(tmp_path_factory, small_data):
+    """A finished run that knows the shape of an LF, and little else. Copy it before you change it."""
+    folder = tmp_path_factory.mktemp("runs") / "verbatim"
+    flags = "--max-steps 40 --batch-size 4 --lr 1e-4 --dropout 0 --snapshots --model"
+    train_seq2seq.main(args(*flags.split(), ROOT / "tests/d0eb8d3/verbatim", "--data", small_data, "--out", folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_tokens_t5(tmp_path_factory):
+    """A tiny T5 with random weights, and T5's own tokenizer."""
+    folder = tmp_path_factory.mktemp("t5")
+    torch.manual_seed(0)
+    t5_load.save(folder, T5(T5Config(32128, 16, 8, 32, 1, 1, 2)), t5_load.load_tokenizer(hub("google-t5/t5-small")))
     return folder

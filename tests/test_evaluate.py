@@ -1,199 +1,236 @@
-"""Scoring runs and other people's files, through the command."""
+"""Scoring a run, through the command."""
 
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, args, outside_check, real
+from conftest import CASES, ROOT, args, outside_check, real, script
+from test_training import interrupted
 
-import grammar
+import evaluate
+import nanocogs
+import t5_load
 import train_seq2seq
-from evaluate import main
-from logical_form import exact_match
-from reader import read_table, tsv
+from evaluate import exact_match, main
+from model import T5
+from nanocogs import runs
+from nanocogs.datasets import builtin
+from nanocogs.files import tsv
 
-GEN = grammar.corpus()["gen"]
-GUESSES = [(s, lf, lf.replace("(", "s (", 1) if i % 4 == 0 else lf, c) for i, (s, lf, c) in enumerate(GEN)]
+GEN = builtin.corpus()["gen"]
+FEW = "--limit", 1, "--max-length", 30
 
 
-@pytest.fixture
-def score(capsys):
-    def run(*flags):
-        capsys.readouterr()
-        main(args("--json", *flags))
-        return json.loads(capsys.readouterr().out)
-
-    return run
+def copy(run, folder):
+    return shutil.copytree(run, folder, ignore=shutil.ignore_patterns("decoded-*", "scores-*", "predictions-*"))
 
 
 @pytest.fixture
-def file(tmp_path):
-    def write(content):
-        (tmp_path / "file").write_text(content if isinstance(content, str) else tsv(content))
-        return tmp_path / "file"
+def tagger(tagger_run, tmp_path):
+    return copy(tagger_run, tmp_path / "runs/tagger")
 
-    return write
+
+@pytest.fixture
+def verbatim(verbatim_run, tmp_path):
+    return copy(verbatim_run, tmp_path / "runs/verbatim")
 
 
 def counts(result):
     return result["overall"]["correct"], result["overall"]["total"]
 
 
+def test_a_run(score, tagger, fails):
+    test, gen = score("--run", tagger, "--split", "test"), score("--run", tagger, "--limit", 5)
+    assert test["overall"]["percent"] > 60 and counts(gen)[1] == 55
+    assert counts(score("--predictions", tagger / "predictions-test.tsv")) == counts(test)
+    more = score("--run", tagger, "--skip", 5, "--limit", 2)
+    assert counts(more)[0] + counts(gen)[0] == counts(score("--run", tagger, "--limit", 7))[0]
+    assert list(score("--run", tagger, "--category", "cp_recursion", "--limit", 2)["categories"]) == ["cp_recursion"]
+    assert "no category 'cp'" in fails(main, "--run", tagger, "--category", "cp")
+    assert gen["depths"]["cp"] and gen["structural"]["total"] == 15 and gen["lexical"]["total"] == 40
+
+
+def test_random_variables_are_decoded_both_ways(score, verbatim, capsys):
+    both = score("--run", verbatim, *FEW)
+    greedy, fresh = (score("--run", verbatim, *FEW, way) for way in ("--greedy", "--fresh-variables"))
+    assert "fresh_variables" not in greedy and (greedy["decoded"], fresh["decoded"]) == (0, 0)
+    assert both["categories"] == greedy["categories"] and both["fresh_variables"]["categories"] == fresh["categories"]
+    assert both["reused"] > fresh["reused"]
+    assert runs.summary(verbatim)["scores"].keys() == {"gen-limit1-max_length30", "gen-limit1-max_length30-fresh"}
+    main(args("--run", verbatim, *FEW))
+    title, header, *_ = capsys.readouterr().out.splitlines()
+    assert "greedy" in header and "fresh variables" in header
+    assert str(verbatim) in title and "target verbatim" in title and "40 of its recipe's 2,550 steps" in title
+
+    typed = "--run", verbatim, "--sentence", "Ada saw a fox."
+    assert score(*typed) == score(*typed, "--fresh-variables") != score(*typed, "--greedy")
+    assert nanocogs.load(verbatim).parse("Ada saw a fox.") == score(*typed)["lf"]
+    assert nanocogs.load(verbatim, fresh_variables=False).parse("Ada saw a fox.") == score(*typed, "--greedy")["lf"]
+
+
+def test_each_way_of_decoding_has_its_own_outputs_and_scores(score, verbatim, fails):
+    for way in "--greedy", "--sample", "--sample --seed 1", "--sample --top-p 1e-6", "--beams 2", "--greedy --step 20":
+        score("--run", verbatim, *FEW, *way.split())
+    assert len(runs.summary(verbatim)["scores"]) == 6
+    assert len({path.read_text() for path in verbatim.glob("decoded-*")}) == 5  # the narrowest nucleus is greedy
+    assert score("--run", verbatim, *FEW, "--no-shared-piece", "--number-ratio")["used_number_ratio"] > 0
+    assert "it has these: [20, 40]" in fails(main, "--run", verbatim, "--step", 7)
+
+
+def test_with_no_run_the_newest_is_taken_finished_or_not_with_its_seeds(
+    small_t5, small_data, tmp_path, monkeypatch, capsys, fails
+):
+    def scored():
+        capsys.readouterr()
+        main(args("--json", "--greedy", "--limit", 1, "--max-length", 1))
+        return [json.loads(line)["run"]["folder"] for line in capsys.readouterr().out.splitlines()]
+
+    monkeypatch.chdir(tmp_path)
+    assert "no parser under runs/" in fails(main)
+    flags = args("--model", small_t5, "--data", small_data, "--max-steps", 2)
+    train_seq2seq.main([*flags, "--seeds", "0", "1", "--out", "runs/z"])
+    assert scored() == ["runs/z/seed0", "runs/z/seed1"]
+    interrupted(train_seq2seq.main, [*flags, "--lr", 0.1, "--out", "runs/a"], 1)
+    os.utime("runs/z/seed0/run.json")  # as a copy or a backup does
+    assert scored() == ["runs/a"]
+
+
+def test_rows_that_the_run_was_trained_on_need_a_flag_even_once_its_data_is_gone(tmp_path, score, fails):
+    mini, run = CASES / "training/mini", tmp_path / "run"
+    (both := tmp_path / "all.tsv").write_text((mini / "train.tsv").read_text() + (mini / "test.tsv").read_text())
+    train_seq2seq.main(args("--arch", "grammar", "--data", both, "--out", run))
+    both.unlink()
+    assert "--allow-overlap" in fails(main, "--run", run, "--gold", mini / "test.tsv")
+    assert "--allow-overlap" in fails(main, "--run", run, "--data", mini)
+    result = score("--run", run, "--gold", mini / "test.tsv", "--allow-overlap")
+    assert (counts(result), result["overlap"], result["allow_overlap"]) == ((10, 10), 10, True)
+
+
+def test_decoding_does_not_see_gold(score, tagger_run, tmp_path):
+    written = []
+    for name, rows in ("a", GEN[:20]), ("b", [(sentence, "x ( 1 )", "x") for sentence, _, _ in GEN[:20]]):
+        (tmp_path / "gold.tsv").write_text(tsv(rows))
+        score("--run", copy(tagger_run, tmp_path / name), "--gold", tmp_path / "gold.tsv", "--verdicts", tmp_path / "v")
+        written.append([line.split("\t")[2] for line in (tmp_path / "v").read_text().splitlines()[1:]])
+    assert written[0] == written[1] and len(set(written[0])) == 20
+
+
+def test_stored_outputs_survive_a_torn_write_and_never_outlive_their_weights(score, tagger):
+    def decoded(*flags):
+        return score("--run", tagger, "--limit", 1, *flags)["decoded"]
+
+    assert (decoded(), decoded()) == (11, 0)
+    (stored,) = tagger.glob("decoded-*")
+    stored.write_bytes(stored.read_bytes()[:-9])
+    assert (decoded(), decoded(), decoded("--unconstrained")) == (1, 0, 11)
+    tensors = t5_load.read_tensors(tagger / "model.safetensors")
+    t5_load.write_tensors(tagger / "model.safetensors", {name: 1.01 * tensor for name, tensor in tensors.items()})
+    assert decoded() == 11
+
+
+def test_a_batch_that_outgrows_the_memory_is_halved(score, verbatim_run, tmp_path, monkeypatch, fails):
+    def begin(self, source, max_length):
+        if len(source) > room:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        return plain(self, source, max_length)
+
+    expected = score("--run", copy(verbatim_run, tmp_path / "a"), *FEW)
+    plain, room = T5.begin, 3
+    monkeypatch.setattr(T5, "begin", begin)
+    assert score("--run", copy(verbatim_run, tmp_path / "b"), *FEW)["categories"] == expected["categories"]
+    room = 0
+    assert "--device" in fails(main, "--run", copy(verbatim_run, tmp_path / "c"))
+
+
+def test_typed_sentences(tagger, capsys, monkeypatch, fails):
+    gold = "* owl ( 1 ) ; sing ( 2 ) AND agent ( 2 , 1 )"
+    main(args("--run", tagger, "--sentence", "The owl sang."))
+    assert exact_match(gold, capsys.readouterr().out)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("the owl sang\n\nThe zebra sang!\n"))
+    main(args("--run", tagger, "--sentence", "-"))
+    out, err = capsys.readouterr()
+    assert exact_match(gold, out.splitlines()[0]) and out.splitlines()[1] == "" and "does not know: zebra" in err
+    assert "empty" in fails(main, "--run", tagger, "--sentence", " ")
+
+
 @pytest.mark.parametrize(
-    "name,data,expected,headline",
+    "flags,message",
     [
-        ("bakeoff_llm.tsv", "recogs_v1", (131, 420), ""),
-        ("bakeoff_multiline.tsv", "recogs_v1", (311, 420), ""),
-        ("bakeoff_truncated.tsv", "recogs_v1", (0, 420), "look cut off"),
-        ("rasp_positional_test.tsv", "recogs_positional_index", (1335, 3000), "--ignore-case would give 100.0%"),
+        ("--top-p 0.9", "needs --sample"),
+        ("--seed 0", "needs --sample"),
+        ("--greedy --beams 2", "not allowed with"),
+        ("--fresh-variables --limit 1", "one way of decoding"),
+        ("--sentence Ada --readings", "--arch grammar"),
+        ("--sentence Ada --limit 3", "not for --sentence"),
+        ("--missing skip", "needs --predictions"),
     ],
 )
-def test_real_files(score, name, data, expected, headline):
-    result = score("--predictions", outside_check(name), "--data", real(data).name)
-    assert counts(result) == expected and headline in result["headline"]
+def test_flags_that_do_not_fit(tagger, fails, flags, message):
+    assert message in fails(main, "--run", tagger, *flags.split())
 
 
-def test_only_names_like_those_of_cogs_are_pooled_as_lexical(score, file):
-    names = "subj_to_obj_proper", "only_seen_as_x", "obj_pp_to_subj_pp", "cp_13_to_24", "mine"
-    rows = [(f"Ada sang {i} .", "Ada ( 1 )", "Ada ( 1 )", name) for i, name in enumerate(names)]
-    result = score("--predictions", file([("sentence", "gold", "prediction", "category"), *rows]))
-    assert [result[kind]["total"] for kind in ("lexical", "structural", "overall")] == [2, 1, 5]
+def test_no_evaluation_replaces_another_or_a_file_of_the_users(score, tagger, tmp_path, fails):
+    for i, name in enumerate("ab"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "gold.tsv").write_text(tsv(GEN[: i + 1]))
+        score("--run", tagger, "--gold", tmp_path / name / "gold.tsv")
+    (mine := tagger / "predictions-gen-limit1.tsv").write_text("mine")
+    score("--run", tagger, "--limit", 1)
+    score("--run", tagger, "--limit", 1, "--metric", "f1")
+    assert len(runs.summary(tagger)["scores"]) == 4
+    assert "not a file of verdicts" in fails(main, "--run", tagger, "--verdicts", mine)
+    assert mine.read_text() == "mine"
 
 
-def test_cogs_against_recogs(score, file):
-    rows = [(row.sentence, row.lf) for row in real("cogs").rows("test")[:50]]
-    assert "formats differ" in score("--predictions", file(rows), "--data", real("recogs_v1").name)["headline"]
-
-
-@pytest.mark.parametrize(
-    "content,has_gold",
-    [
-        ([(p,) for _, _, p, _ in GUESSES], False),
-        ([(s, g, p) for s, g, p, _ in GUESSES], True),
-        (GUESSES, True),
-        ([(s, p, c) for s, _, p, c in GUESSES], False),
-        ([(s.removesuffix(" .").replace(" ", "  "), p) for s, _, p, _ in reversed(GUESSES)], False),
-        ([("", "input", "output", "prediction"), *((i, s, g, p) for i, (s, g, p, _) in enumerate(GUESSES))], True),
-        ("".join(json.dumps({"input": s, "prediction": p}) + "\n" for s, _, p, _ in GUESSES), False),
-    ],
-    ids=["bare", "with gold", "gold and category", "category", "reordered", "pandas", "JSON Lines"],
-)
-def test_layouts(score, file, content, has_gold):
-    assert counts(score("--predictions", file(content), *["--data", "builtin"] * (not has_gold))) == (825, 1100)
-
-
-def test_a_subset_with_repeated_and_unknown_rows(score, file):
-    rows = [(s, p) for s, _, p, _ in GUESSES[:8]] + [GEN[0][:2], ("Nobody said this .", "x ( 1 )")]
-    result = score("--predictions", file(rows), "--data", "builtin")
-    assert counts(result) == (6, 8)  # the right answer that comes second does not count
-    assert (result["missing"], result["repeated"], result["unknown"]) == (1092, 1, 1)
-
-
-def test_a_blank_line_is_an_empty_prediction_and_shifts_nothing(score, file, fails):
-    lines = ["", *(lf for _, lf, _ in GEN[1:])]
-    assert counts(score("--predictions", file("\n".join(lines) + "\n"), "--data", "builtin")) == (1099, 1100)
-    assert "1,099 predictions" in fails(main, "--predictions", file("\n".join(lines[1:])), "--data", "builtin")
-
-
-def test_metrics_and_errors(score, file):
+def test_metrics_and_errors(score, tmp_path):
     gold = "Ada ( 1 ) ; sing ( 2 ) AND agent ( 2 , 1 )"
     guesses = gold, gold.replace("1", "7"), gold.lower().replace("and", "AND"), gold.replace("agent", "theme")
-    flags = "--predictions", file([("Ada sang .", gold, guess) for guess in guesses])
+    (tmp_path / "file").write_text(tsv([("Ada sang .", gold, guess) for guess in guesses]))
+    flags = "--predictions", tmp_path / "file"
     assert [counts(score(*flags, *more))[0] for more in ([], ["--ignore-case"], ["--metric", "string"])] == [2, 3, 1]
     assert score(*flags, "--metric", "f1")["overall"]["percent"] == pytest.approx(100 * (2 + 4 / 3) / 4, abs=1e-3)
     (error,) = score(*flags, "--errors", 5, "--ignore-case")["errors"]
     assert (error["cause"], error["lacks"], error["adds"]) == ("wrong role", "agent ( 2 , 1 )", "theme ( 2 , 1 )")
 
 
-def test_verdicts_keep_text_as_text_and_overwrite_nothing_else(score, file, tmp_path, fails):
-    path, out = (
-        file([("Ada sang .", "Ada ( 1 )", guess) for guess in ("=SUM(1)", 'a\t"b"', "Ada ( 5 )")]),
-        tmp_path / "v",
-    )
-    score("--predictions", path, "--verdicts", out)
-    assert [(cells[2], cells[4]) for _, cells in read_table(out).rows] == [
-        ("'=SUM(1)", "0"),
-        ('a\t"b"', "0"),
-        ("Ada ( 5 )", "1"),
-    ]
-    assert "would overwrite" in fails(main, "--predictions", path, "--verdicts", path)
+@pytest.mark.parametrize(
+    "categories,shown",
+    [
+        (["all", "all"], ["(overall)"]),
+        (["a", "pp_recursion"], ["pp_recursion", "a", "(overall)"]),
+        (["a_to_b", "b_to_a"], ["a_to_b", "b_to_a", "(overall)"]),
+        (
+            ["a_to_b", "only_seen_as_a", "cp_13_to_24"],
+            ["a_to_b", "cp_13_to_24", "only_seen_as_a", "(lexical)", "(overall)"],
+        ),
+    ],
+)
+def test_no_row_of_the_table_repeats_another(categories, shown):
+    result = nanocogs.score([("a", "A", name) for name in categories], ["A"] * len(categories)).result
+    assert [row[0] for row in evaluate.table_4({"": result}).rows] == shown
 
 
-def test_unclear_columns_ask_for_the_flag_that_settles_them(score, file, fails):
-    path = file([("question", "answer", "mine"), *(row[:3] for row in GUESSES[:4])])
-    assert "--columns" in fails(main, "--predictions", path)
-    assert counts(score("--predictions", path, "--columns", "sentence,gold,prediction")) == (3, 4)
-
-
-def test_scoring_a_file_does_not_import_torch(file):
-    code = "import evaluate, sys; evaluate.main(); sys.exit('torch' in sys.modules)"
-    done = subprocess.run(
-        args(sys.executable, "-c", code, "--predictions", file(GUESSES)), cwd=ROOT, capture_output=True, text=True
-    )
-    assert done.returncode == 0 and "825/1100" in done.stdout
-
-
-def test_the_papers_figures_stand_beside_the_benchmark_only(file, capsys):
-    main(args("--predictions", file(GUESSES), "--data", "builtin"))
+def test_the_papers_figures_stand_beside_the_benchmark_only(tagger, capsys):
+    main(args("--run", tagger, "--limit", 1))
     out = capsys.readouterr().out
-    assert "not the benchmark" in out and "paper" not in out
-    main(args("--predictions", outside_check("bakeoff_llm.tsv"), "--data", real("recogs_v1").name))
+    assert "trained on the builtin corpus" in out and "not the benchmark" in out and "paper T5" not in out
+    flags = "--data", real("recogs_v1").name, "--missing", "skip"
+    main(args("--predictions", outside_check("bakeoff_llm.tsv"), *flags))
     (line, *_) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("obj_pp_to_subj_pp"))
     assert line.split()[-4:] == ["0", "4", "22", "61"]
 
 
-def test_a_run(score, tagger_run, tmp_path, monkeypatch, fails):
-    monkeypatch.chdir(tmp_path)
-    assert "no finished parser" in fails(main)
-    run = shutil.copytree(tagger_run, tmp_path / "runs/mine")
-    test, gen = score("--split", "test"), score("--limit", 5)
-    assert test["overall"]["percent"] > 30 and counts(gen)[1] == 55
-    assert counts(score("--predictions", run / "predictions-test.tsv")) == counts(test)
-    assert counts(score("--skip", 5))[0] + counts(gen)[0] == counts(score())[0]
-    assert list(score("--category", "cp_recursion")["categories"]) == ["cp_recursion"]
-    assert "no category 'cp'" in fails(main, "--category", "cp")
-
-
-def test_decoding_does_not_see_gold(score, tagger_run, file, tmp_path):
-    written = []
-    for name, rows in ("a", GEN[:20]), ("b", [(sentence, "x ( 1 )", "x") for sentence, _, _ in GEN[:20]]):
-        run = shutil.copytree(tagger_run, tmp_path / name, ignore=shutil.ignore_patterns("decoded-*"))
-        score("--run", run, "--gold", file(rows), "--verdicts", tmp_path / "v")
-        written.append([cells[2] for _, cells in read_table(tmp_path / "v").rows])
-    assert written[0] == written[1] and len(set(written[0])) == 20
-
-
-def test_typed_sentences(tagger_run, capsys, monkeypatch):
-    gold = "* owl ( 1 ) ; sing ( 2 ) AND agent ( 2 , 1 )"
-    main(args("--run", tagger_run, "--sentence", "The owl sang."))
-    assert exact_match(gold, capsys.readouterr().out)
-    monkeypatch.setattr(sys, "stdin", io.StringIO("the owl sang\n\nThe zebra sang!\n"))
-    main(args("--run", tagger_run, "--sentence", "-"))
-    out, err = capsys.readouterr()
-    assert exact_match(gold, out.splitlines()[0]) and out.splitlines()[1] == "" and "does not know: zebra" in err
-
-
-def test_verdicts_may_go_into_an_empty_file(score, file, tmp_path):
-    (out := tmp_path / "v").touch()
-    score("--predictions", file(GUESSES[:4]), "--verdicts", out)
-    assert len(out.read_text().splitlines()) == 5
-
-
-def test_a_long_evaluation_says_what_limit_would_save(small_t5, small_data, file, tmp_path, capsys):
-    train_seq2seq.main(args("--model", small_t5, "--data", small_data, "--max-steps", 1, "--out", tmp_path / "run"))
-    flags = args("--run", tmp_path / "run", "--gold", file(GEN * 2), "--max-length", 1, "--device", "cpu")
-    main(flags)
-    assert "--limit 50 scores a sample of 550 in about 25% of the time" in capsys.readouterr().err
-    main([*flags, "--limit", "200"])
-    assert "can take hours" not in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(("arch", "slow"), [("t5", True), ("transformer", False)])
-def test_only_t5_warns_of_hours(arch, slow, small_t5, small_data, file, tmp_path, capsys):
-    model = ["--model", small_t5] if arch == "t5" else ["--arch", arch]
-    train_seq2seq.main(args(*model, "--data", small_data, "--max-steps", 1, "--out", tmp_path / "run"))
-    main(args("--run", tmp_path / "run", "--gold", file(GEN * 2), "--max-length", 1, "--device", "cpu", "--sample"))
-    assert ("can take hours" in capsys.readouterr().err) == slow
+def test_a_file_is_scored_without_torch_and_printed_whatever_the_consoles_encoding(tmp_path):
+    (tmp_path / "file").write_text(
+        tsv([("sentence", "gold", "prediction", "category"), *[("a", "b", "b", c) for c in "문≤"]]), "utf-8"
+    )
+    (tmp_path / "torch.py").write_text("raise ImportError")
+    env = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        script("evaluate", "--predictions", tmp_path / "file"), cwd=ROOT, env=env, capture_output=True
+    )
+    assert done.returncode == 0 and "문" in done.stdout.decode()

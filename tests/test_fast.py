@@ -4,10 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import devices
-import fast
 import model
-from training import Example, collate
+from data import Example
+from model import collate
+from nanocogs import fast
 
 CPU = torch.device("cpu")
 
@@ -20,13 +20,10 @@ def test_packed_products_are_the_plain_ones_and_never_stale(precision, bias, mon
     torch.manual_seed(0)
     layer, close = fast.Linear(48, 70, bias), 1e-5 if precision == "fp32" else 0.03
     for _ in range(2):
-        with devices.autocast(CPU, precision), fast.packing(layer.weight):
+        with torch.autocast("cpu", enabled=precision == "bf16"), fast.fixed_weights(CPU):
             for x in torch.randn(1, 1, 48), torch.randn(5, 3, 48), torch.randn(48, 200).T:
                 plain = F.linear(x, layer.weight, layer.bias)
                 torch.testing.assert_close(layer(x), plain, atol=close, rtol=0)
-            if precision == "fp32" and torch.backends.mkldnn.is_available():
-                assert len(fast.PACKED.get()) == 1
-        assert fast.PACKED.get() is None
         layer.weight.data.normal_(std=0.1)
 
 
@@ -59,7 +56,7 @@ def test_one_query_in_bf16_attends_as_the_fused_kernel_does():
     k, v = torch.randn(2, 12, 8, 300, 64)[..., :200, :]
     x, bias = torch.randn(12, 1, 16), torch.randn(1, 8, 1, 200)
     assert fast.fused_is_slow(x.bfloat16(), k) and not fast.fused_is_slow(x, k)
-    with devices.autocast(CPU, "bf16"):
+    with torch.autocast("cpu"):
         rounded = attention(x, k.bfloat16(), v.bfloat16(), bias)
     torch.testing.assert_close(rounded.float(), attention(x, k, v, bias), atol=0.02, rtol=0)
 
@@ -73,3 +70,14 @@ def test_onednn_gets_no_matrix_with_gaps_between_its_rows(monkeypatch):
     layer(x).sum().backward()
     assert [b.is_contiguous() or b.T.is_contiguous() for b in given] == [True] * 3
     torch.testing.assert_close(layer.weight.grad, x.sum(0).expand(512, -1))
+
+
+@pytest.mark.parametrize("options", [{"reduction": "sum"}, {"reduction": "sum", "label_smoothing": 0.2}, {}])
+def test_cross_entropy_is_pytorchs_and_leaves_its_logits_alone(options):
+    torch.manual_seed(0)
+    logits = torch.randn(5, 9, requires_grad=True)
+    before = logits.detach().clone()
+    ours, plain = (loss(logits, torch.arange(5), **options) for loss in (fast.cross_entropy, F.cross_entropy))
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, plain)))
+    assert logits.equal(before)

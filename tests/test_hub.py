@@ -7,19 +7,25 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants, utils
 
-from cli import QUIET, UserError
-from hub import fetch
+from nanocogs.cli import QUIET, UserError
+from nanocogs.hub import fetch
 
 
 class Hub(BaseHTTPRequestHandler):
     """A file's name is the status that it gets."""
 
+    faults = []
+    commit = "c"
+
     def do_HEAD(self):
-        status = int(self.path.rpartition("/")[2])
+        name = self.path.rpartition("/")[2]
+        status = Hub.faults.pop() if Hub.faults else int(name) if name.isdecimal() else 404
         self.send_response(status)
-        if status == 404:
-            self.send_header("X-Error-Code", "EntryNotFound")
-        for name, value in {"X-Repo-Commit": "c" * 40, "ETag": '"e"', "Content-Length": "2"}.items():
+        if status in (401, 404):
+            self.send_header("X-Error-Code", "EntryNotFound" if status == 404 else "RepoNotFound")
+        if status == 429:
+            self.send_header("Retry-After", "0")
+        for name, value in {"X-Repo-Commit": Hub.commit * 40, "ETag": f'"{Hub.commit}"', "Content-Length": "2"}.items():
             self.send_header(name, value)
         self.end_headers()
 
@@ -49,16 +55,16 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_only_a_missing_file_leads_on_to_the_next():
-    with pytest.raises(UserError, match="status 403: access is refused"):
+    with pytest.raises(UserError, match="status 403"):
         fetch("someone/t5", "403", "404")
-    with pytest.raises(UserError, match="no such file"):
+    with pytest.raises(UserError, match="has no 404"):
         fetch("someone/t5", "404")
     assert fetch("someone/t5", "404", "200").read_text() == "{}"
 
 
 def test_a_cache_that_cannot_be_written(cache):
     cache.write_text("a file in the folder's place")
-    with pytest.raises(UserError, match="the cache cannot be written.*HF_HOME"):
+    with pytest.raises(UserError, match="cannot get 200 of someone/t5.*Not a directory"):
         fetch("someone/t5", "200")
 
 
@@ -77,5 +83,30 @@ def test_a_quiet_download_needs_no_new_client_and_leaves_its_settings(monkeypatc
 def test_a_file_that_is_known_to_be_missing_needs_no_network(monkeypatch):
     for offline in False, True:
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
-        with pytest.raises(UserError, match="no such file"):
+        with pytest.raises(UserError, match="has no 404"):
             fetch("someone/t5", "404")
+
+
+def test_a_model_that_is_not_there_and_a_name_that_is_none():
+    with pytest.raises(UserError, match="no such folder or model"):
+        fetch("someone/t5", "401")
+    with pytest.raises(UserError, match="neither a folder nor a model name"):
+        fetch("no/such/folder", "200")
+
+
+def test_a_cached_file_is_checked_again_and_serves_when_the_hub_does_not(monkeypatch):
+    first = fetch("someone/t5", "200")
+    monkeypatch.setattr(Hub, "commit", "d")
+    second = fetch("someone/t5", "200")
+    assert (first.parent.name, second.parent.name) == ("c" * 40, "d" * 40)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert fetch("someone/t5", "200") == second
+    with pytest.raises(UserError, match="cannot get 201 .*HF_HUB_OFFLINE"):
+        fetch("someone/t5", "201")
+
+
+def test_a_wait_for_the_rate_limit_is_not_silent(monkeypatch, caplog):
+    monkeypatch.setattr(Hub, "faults", [429, 429])
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    monkeypatch.setattr(huggingface_hub.logging.get_logger(), "propagate", True)
+    assert fetch("someone/t5", "200").exists() and "429" in caplog.text

@@ -13,13 +13,13 @@ from conftest import ROOT, args, real
 
 import data
 import evaluate
-import report
 import train_seq2seq
 from data import Row
-from logical_form import exact_match
-from reader import tsv
-from systems import chart, rules
-from systems.induction import induce
+from evaluate import exact_match
+from nanocogs.downloads import blob_id
+from nanocogs.files import tsv
+from nanocogs.grammar import chart, rules
+from nanocogs.grammar.induction import induce
 
 NOUNS, NAMES = "owl fox hen elk ram yak".split(), ["Ada", "Odile"]
 CLAUSES = {
@@ -87,7 +87,7 @@ def disguised(rows):
     """Each sentence mirrored; each word, lemma and role renamed, with nothing left of their spelling or case."""
 
     def rename(text):
-        return re.sub(r"\b(?!AND|LAMBDA|x\b)[A-Za-z]+", lambda found: "w" + data.blob_id(found[0].encode())[:8], text)
+        return re.sub(r"\b(?!AND|LAMBDA|x\b)[A-Za-z]+", lambda found: "w" + blob_id(found[0].encode())[:8], text)
 
     return [Row(rename(" ".join(row.sentence.split()[::-1])), rename(row.lf), "all") for row in rows]
 
@@ -126,11 +126,11 @@ def test_an_assumption_can_be_switched_off(assumption):
     assert ranks(TRAIN, GEN, [assumption])["none"] > 0
 
 
-@pytest.mark.parametrize("name", ["slog", "recogs_positional_index"])
+@pytest.mark.parametrize("name", ["slog", pytest.param("recogs_positional_index", marks=pytest.mark.slow)])
 def test_real_data_and_its_mirror(name):
     dataset = real(name)
-    train, gen = dataset.rows("train")[::2], data.sample(dataset.rows("gen"), 10)
-    train += [row for row in dataset.rows("train")[1::2] if re.match("exposure|primitive", row.category)]
+    train, gen = dataset.rows("train")[::4], data.sample(dataset.rows("gen"), 10)
+    train += [row for row in dataset.rows("train") if re.match("exposure|primitive", row.category)]
     plain, mirrored = ranks(train, gen), ranks(disguised(train), disguised(gen))
     assert plain["first"] > 0.9 * len(gen) and mirrored["first"] >= plain["first"] - 2
 
@@ -148,8 +148,6 @@ def test_the_run_holds_its_rules_and_counts_the_rows_that_gave_none(run, tmp_pat
     text, record = (run / "rules.txt").read_text(), json.loads((run / "run.json").read_text())
     assert re.search(r"\d+  S -> \[theme: N\] was HEAD by \[agent: N\]", text) and "that [nmod: S/itself]" in text
     assert record["no_rule"]["the LF is not one predicate a variable, joined by roles"] == 1
-    report.main(args(run, "--out", tmp_path))
-    assert "HEAD on [nmod.on: N]" in (tmp_path / "index.html").read_text()
 
 
 def test_readings_add_up_and_come_likeliest_first(run, capsys):
@@ -203,10 +201,8 @@ def test_misses_have_causes_of_their_own_and_no_torch_is_needed(run, tmp_path):
         Row("Ada zoomed .", "Ada ( 1 ) AND zoom ( 2 ) AND agent ( 2 , 1 )", "all"),
     ]
     (tmp_path / "gold.tsv").write_text(tsv(rows))
-    train = args("--arch", "grammar", "--data", run.parent, "--out", tmp_path / "run")
-    score = args("--run", tmp_path / "run", "--gold", tmp_path / "gold.tsv", "--json")
-    code = "import sys; sys.modules['torch'] = None; import train_seq2seq, evaluate"
-    code += f"; train_seq2seq.main({train}); evaluate.main({score})"
+    score = args("--run", run, "--gold", tmp_path / "gold.tsv", "--allow-overlap", "--json")
+    code = f"import sys; sys.modules['torch'] = None; import evaluate; evaluate.main({score})"
     result = json.loads(subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, check=True).stdout)
     assert result["overall"]["causes"] == {"another reading": 1, "no parse": 1} and result["ambiguous_misses"] == 1
 

@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 import pytest
 from conftest import ROOT, args
+from test_layout import clone
 
 pytestmark = pytest.mark.slow
 
@@ -23,10 +24,10 @@ def run(*command, cwd=None):
 
 def test_install(tmp_path, small_bert, small_data):
     source, home, bin_ = tmp_path / "source", tmp_path / "home", tmp_path / "env/bin"
-    source.mkdir()
-    for path in [*ROOT.glob("*.py"), *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE"))]:
-        shutil.copy(path, source)
-    shutil.copytree(ROOT / "systems", source / "systems")
+    clone(source)
+    for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
+        shutil.copy(ROOT / name, source)
+    shutil.copytree(ROOT / "tools", source / "tools")
     for step in "init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m test":
         run("git", *step.split(), cwd=source)
     run(sys.executable, "-m", "venv", bin_.parent)
@@ -37,7 +38,7 @@ def test_install(tmp_path, small_bert, small_data):
     run(*pip, "install", "--no-compile", *tmp_path.glob("*.whl"), *torch)
 
     home.mkdir()
-    for name in "data", "model":
+    for name in "data", "model", "t5_load":
         (home / f"{name}.py").write_text("raise SystemExit('the user has a file of this name')")
     (home / "probes.tsv").write_text("sentence\ttarget\nAda [MASK] .\tsang\n")
 
@@ -50,7 +51,10 @@ def test_install(tmp_path, small_bert, small_data):
         "train-mlm --recipe paper --per-cell 2 --out runs/mlm --data", small_data, "--model", small_bert
     )
     assert "surprisal_bits" in nanocogs("surprisal --run runs/mlm --probes probes.tsv")
-    assert "T5-tiny tagger" in nanocogs("report")
+    assert "tagger" in nanocogs("report")
+    nanocogs("probes --per-cell 1 --out made.tsv --data", small_data)
+    nanocogs("splits --max-depth 1 --out split --data", small_data)
+    assert (home / "made.tsv").exists() and (home / "split/gen.tsv").exists()
     nanocogs("train-seq2seq --arch grammar --out rules --data", small_data)
     run(*pip, "install", "--no-compile", "evaluate")
     code = "import evaluate, nanocogs; print(nanocogs.load('rules').parse('A fox fell.'), evaluate.load.__module__)"
@@ -58,6 +62,10 @@ def test_install(tmp_path, small_bert, small_data):
     code = "from nanocogs.logical_form import exact_match; import sys"
     code += "; print(exact_match('a(1)', 'a(2)'), 'torch' in sys.modules)"
     assert run(bin_ / "python", "-c", code, cwd=home) == "True False\n"
+
+    code = "import nanocogs; reveal_type(nanocogs.dataset('cogs').rows('dev')[0].lf)"
+    checked = run(sys.executable, "-m", "mypy", "--python-executable", bin_ / "python", "-c", code, cwd=tmp_path)
+    assert re.search('Revealed type is "(builtins.)?str"', checked)
 
     run(*pip, "uninstall", "--yes", "nanocogs")
     run(*pip, "install", f"git+{source.as_uri()}")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 import tomllib
 from importlib.metadata import version
@@ -10,6 +9,7 @@ from importlib.metadata import version
 import pytest
 from conftest import ROOT, hub
 from test_install import run
+from test_layout import clone
 
 pytestmark = pytest.mark.slow
 
@@ -18,17 +18,15 @@ def test_lower_bounds(tmp_path, monkeypatch, small_data):
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     pins = dict(re.match(r"([\w-]+)>=([\d.]+)", requirement).groups() for requirement in wanted)
     pins["torch"] = version("torch").split("+")[0]
-    python, source = tmp_path / "env/bin/python", tmp_path / "nanocogs"
+    python, source = tmp_path / "env/bin/python", tmp_path / "clone"
     run(sys.executable, "-m", "venv", tmp_path / "env")
     run(python, "-m", "pip", "install", "--no-compile", *(f"{name}=={pin}" for name, pin in pins.items()))
-    shutil.copytree(ROOT / "systems", source / "systems")
-    for path in ROOT.glob("*.py"):
-        shutil.copy(path, source)
+    clone(source)
 
     bert = hub("google/bert_uncased_L-2_H-128_A-2")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))  # so that the API has to download it
     code = f"import nanocogs; print(type(nanocogs.load({bert!r})).__name__)"
-    assert run(python, "-c", code, cwd=tmp_path) == "LanguageModel\n"
+    assert run(python, "-c", code, cwd=source) == "LanguageModel\n"
     assert list((tmp_path / "cache").rglob("model.safetensors"))
 
     flags = "--size", "tiny", "--max-steps", 2, "--data", small_data, "--out", tmp_path / "run"

@@ -1,13 +1,14 @@
-"""Our BERT and T5 against those of `transformers`."""
+"""Our BERT and T5 against those of `transformers`, and decoding against its plainest form."""
 
 import pytest
 import torch
 from conftest import hub
 
 import t5_load
-from decode import greedy
-from model import EOS, T5, Bert, BertConfig, Dropout, T5Config
-from training import IGNORE, Example, collate, pad
+from data import EOS, IGNORE, PAD, Example
+from model import T5, Bert, BertConfig, Dropout, T5Config, collate, generate, greedy, pad
+from nanocogs import fast
+from nanocogs.parsers.word_level import word_tokenizer
 
 transformers = pytest.importorskip("transformers")
 CPU = torch.device("cpu")
@@ -36,7 +37,7 @@ def test_t5_logits_and_gradients(tmp_path, tied, kind, training):
     config = T5Config(
         **SMALL, dropout_rate=0, feed_forward_proj=kind, tie_word_embeddings=tied, scale_decoder_outputs=tied
     )
-    t5_load.save(tmp_path, T5(config), t5_load.word_tokenizer([]))
+    t5_load.save(tmp_path, T5(config), word_tokenizer([]))
     ours, theirs = t5_load.load_t5(str(tmp_path)), transformers.T5ForConditionalGeneration.from_pretrained(tmp_path)
     assert ours.config == config
     sources, targets = random_rows(150, 7, 30), random_rows(9, 160, 2)
@@ -77,7 +78,7 @@ def test_dropout_stands_where_the_reference_has_it(tmp_path, monkeypatch):
     monkeypatch.setattr(Dropout, "forward", lambda self, x: x + x.tanh() * self.p)
     bert = Bert(BertConfig(50, hidden_size=24, hidden_dropout_prob=0.3))
     for ours, reference in (T5(T5Config(**SMALL)), "T5ForConditionalGeneration"), (bert, "BertForMaskedLM"):
-        t5_load.save(tmp_path, ours, t5_load.word_tokenizer([]))
+        t5_load.save(tmp_path, ours, word_tokenizer([]))
         theirs = getattr(transformers, reference).from_pretrained(tmp_path, attn_implementation="eager").train()
         source, target = random_rows(9, 9)
         expected = theirs(input_ids=pad([source]), labels=pad([target])).loss
@@ -123,12 +124,12 @@ def test_random_weights_have_the_reference_spread():
 @torch.no_grad()
 def test_pretrained_t5(name, parameters):
     ours, tokenizer = t5_load.load_t5(hub(name)), t5_load.load_tokenizer(name)
-    theirs = transformers.T5ForConditionalGeneration.from_pretrained(t5_load.fetch(name, "config.json").parent)
+    theirs = transformers.T5ForConditionalGeneration.from_pretrained(name)
     assert sum(p.numel() for p in ours.parameters()) == parameters
     sources = [tokenizer.encode(sentence).ids for sentence in SENTENCES]
     source = pad(sources)
     generated = theirs.generate(input_ids=source, attention_mask=source != 0, max_new_tokens=30, do_sample=False)
-    outputs = greedy(ours, sources, [30, 30])
+    outputs = generate(ours, sources, [30, 30])
     assert all(len(output) > 3 and output[-1] == EOS for output in outputs)
     assert pad(outputs).tolist() == generated[:, 1:].tolist()
     expected = theirs(input_ids=source, attention_mask=source != 0, decoder_input_ids=generated).logits
@@ -147,3 +148,48 @@ def test_pretrained_bert():
     torch.testing.assert_close(
         ours.logits(ours.encode(source))[source != 0], expected[source != 0], atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.fixture
+def writer():
+    """Random, but with a head of its own so that it does not repeat itself, and so ends at various lengths."""
+    torch.manual_seed(3)
+    return T5(T5Config(12, 16, 4, 32, 2, 2, 3, tie_word_embeddings=False)).eval()
+
+
+@torch.no_grad()
+def uncached(model, source, limit):
+    tokens = [PAD]
+    while len(tokens) <= limit and tokens[-1] != EOS:
+        tokens.append(model.logits(model.decode(pad([tokens]), model.read(pad([source]))))[0, -1].argmax().item())
+    return tokens[1:]
+
+
+def test_batched_and_cached_equals_single_and_uncached(writer):
+    sources = [torch.randint(2, 12, (n,)).tolist() for n in range(1, 25)]
+    limits = [140, *torch.randint(1, 30, (23,)).tolist()]
+    outputs = generate(writer, sources, limits)
+    assert outputs == [uncached(writer, *pair) for pair in zip(sources, limits, strict=True)]
+    assert len({len(output) for output in outputs}) > 5 and len({output[-1] == EOS for output in outputs}) == 2
+
+
+@pytest.mark.parametrize("context", [1, 12])  # the shorter, the more guesses are wrong
+def test_guessing_saves_steps_and_changes_nothing_under_any_rule(writer, monkeypatch, context):
+    def with_memory():
+        calls = iter(range(10**6))
+        return lambda logits, rows, outputs: [5] * len(rows) if next(calls) % 29 == 0 else greedy(logits, rows, outputs)
+
+    def write():
+        alone = [generate(writer, [source], [limit]) for source, limit in zip(sources, limits, strict=True)]
+        return alone, generate(writer, sources, limits), generate(writer, sources[:2], limits[:2], with_memory())
+
+    monkeypatch.setattr(fast, "CONTEXT", context)
+    sources = [torch.randint(2, 12, (n,)).tolist() for n in range(1, 9)]
+    limits = list(range(60, 68))
+    steps = []
+    writer.decoder.register_forward_hook(lambda *_: steps.append(1))
+    guessed = write()
+    with_guesses = len(steps)
+    monkeypatch.setattr(fast, "GUESS_TOKENS", 0)
+    assert write() == guessed
+    assert with_guesses < 0.9 * (len(steps) - with_guesses)

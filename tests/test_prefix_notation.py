@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from cli import UserError
-from systems.prefix_notation import arities_of, restore, shorten
+from nanocogs.cli import UserError
+from nanocogs.parsers.prefix_notation import arities_of, restore, shorten
 
 
 def random_term(rng, depth):

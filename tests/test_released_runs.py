@@ -1,62 +1,101 @@
-"""Runs that c84d912 wrote, one of each kind that it added, must give what they gave. Never make them anew.
+"""Runs that each release wrote must open, give what they gave, and resume. Never make them anew: add a folder.
 
-They are a few thousand weights each, trained briefly on the builtin corpus. `unfinished` was stopped after its
-exposure stage, in its second step on the pairs.
+format1/ is of 3e1e1d3, and the others are named by their commits. They are a few thousand weights each, trained
+briefly on the builtin corpus. Those called `unfinished` were stopped on the way.
 """
 
 import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from conftest import ROOT, args
 
 import evaluate
-import report
-import run_folder
-import surprisal
+import nanocogs
 import train_seq2seq
+from nanocogs import runs
+from nanocogs.report.command import main as report
 
-PARSERS = "lstm", "transformer", "cbr", "canonical", "frames", "verbatim", "grammar"
+SAMPLE = "--limit 1 --max-length 40"
+NAME = "gen-limit1-max_length40"
 
 
 @pytest.fixture(autouse=True)
-def stored(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(ROOT / "tests/c84d912", tmp_path / "runs"))
+def stored(request, tmp_path, monkeypatch):
+    release = request.node.callspec.params["release"]
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests" / release, tmp_path / release))
 
 
 @pytest.mark.parametrize(
-    "run,flags,label",
+    "release,run,flags,name",
     [
-        *((run, "", "") for run in PARSERS),
-        ("verbatim", "--fresh-variables", "-fresh"),
-        ("verbatim", "--step 100", "-step100"),
+        ("format1", "tagger", "--limit 1", "gen-limit1"),
+        *(("c84d912", run, SAMPLE, NAME) for run in "lstm transformer cbr canonical frames verbatim grammar".split()),
+        ("c84d912", "verbatim", SAMPLE, f"{NAME}-fresh"),
+        ("c84d912", "verbatim", f"{SAMPLE} --step 100", f"{NAME}-step100"),
+        ("d0eb8d3", "verbatim", SAMPLE, NAME),
+        ("d0eb8d3", "verbatim", SAMPLE, f"{NAME}-fresh"),
+        ("d0eb8d3", "unfinished", f"{SAMPLE} --step 20", f"{NAME}-step20-unfinished"),
+        ("d0eb8d3", "split-inputs", "", "test"),  # its inputs were cut at punctuation and at vowel signs
     ],
 )
-def test_a_parser_gives_what_it_gave(run, flags, label):
-    path = Path(run, f"predictions-gen-limit1-max_length40{label}.tsv")
-    before = path.read_text()
+def test_a_parser_gives_what_it_gave(release, run, flags, name):
+    path = Path(run, f"predictions-{name}.tsv")
+    before = path.read_text("utf-8")
     path.unlink()
-    evaluate.main(args("--run", run, "--limit", 1, "--max-length", 40, *flags.split()))
-    assert [line.split("\t")[:5] for line in path.read_text().splitlines()] == [
-        line.split("\t")[:5] for line in before.splitlines()
-    ]
+    evaluate.main(args("--run", run, *flags.split()))
+    but_for_causes = (
+        [line.split("\t")[:5] for line in text.splitlines()] for text in (before, path.read_text("utf-8"))
+    )
+    assert next(but_for_causes) == next(but_for_causes)
 
 
-def test_the_cue_based_language_model_gives_what_it_gave():
-    (words,) = surprisal.open_model("cbr-lm", torch.device("cpu")).words(["Ada saw a fox ."])
+@pytest.mark.parametrize("release", ["format1"])
+def test_a_bert_gives_what_it_gave(release):
+    assert nanocogs.load("mlm").surprisal("Ada saw a fox [MASK] a roof .", "on") == pytest.approx(5.8595, abs=1e-3)
+
+
+@pytest.mark.parametrize("release", ["c84d912"])
+def test_the_cue_based_language_model_gives_what_it_gave(release):
+    words = nanocogs.load("cbr-lm").words("Ada saw a fox .")
     assert [bits for _, bits in words] == pytest.approx([7.4824, 7.0142, 7.6434, 7.3063, 7.6274], abs=1e-3)
 
 
-def test_a_trimmed_run_resumes_after_its_exposure(capsys):
-    flags = "--model t5 --data builtin --trim-vocab --max-steps 4 --expose exposure.txt --expose-steps 2"
-    train_seq2seq.main(args(*flags.split(), "--out", "unfinished", "--resume"))
-    record = run_folder.read(Path("unfinished"))
-    assert "resuming at step 2" in capsys.readouterr().err
-    assert (record["steps"], record["exposure"]["steps"]) == (4, 2)
+@pytest.mark.parametrize(
+    "release,run,flags,step,dev_loss",
+    [
+        ("format1", "unfinished", "--max-steps 3", 1, None),
+        ("c84d912", "unfinished", "--trim-vocab --max-steps 4 --expose exposure.txt --expose-steps 2", 2, None),
+        # These two losses are what d0eb8d3 ended with, left alone.
+        ("d0eb8d3", "unfinished", "--lr 0.01 --batch-size 16 --max-steps 24 --trim-vocab", 21, 4.621187),
+        (
+            "d0eb8d3",
+            "unfinished-canonical",
+            "--lr 0.01 --batch-size 16 --max-steps 24 --target canonical",
+            21,
+            4.224694,
+        ),
+    ],
+)
+def test_a_checkpoint_resumes(release, run, flags, step, dev_loss, capsys):
+    snapshots = list(Path(run).glob("snapshot-*"))
+    train_seq2seq.main(args("--model", "t5", "--data", "builtin", *flags.split(), "--out", run, "--resume"))
+    record = runs.read(Path(run))
+    assert f"resuming at step {step}" in capsys.readouterr().err
+    assert record["finished"] and record["steps"] == record["flags"]["max_steps"]
+    assert dev_loss is None or record["dev_loss"] == pytest.approx(dev_loss, abs=1e-4)
+    assert all(path.exists() for path in snapshots)
 
 
-def test_they_make_a_report():
-    report.main([*PARSERS, "cbr-lm"])
-    tables = Path("report/tables.md").read_text()
-    assert all(name in tables for name in ("LSTM", "Transformer", "cue-based", "grammar", "T5-tiny frames"))
+@pytest.mark.parametrize(
+    "release,places,shown",
+    [
+        ("format1", "tagger mlm", "Table 1"),
+        ("format1", "results", "Table 1"),
+        ("c84d912", "lstm transformer cbr canonical frames verbatim grammar cbr-lm", "LSTM"),
+        ("d0eb8d3", "verbatim unfinished split-inputs", "fresh variables"),
+    ],
+)
+def test_runs_and_records_make_a_report(release, places, shown):
+    report(places.split())
+    assert shown in Path("report/tables.md").read_text("utf-8")

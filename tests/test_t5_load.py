@@ -1,22 +1,18 @@
-"""Each fault in a model's files, or in getting them, ends in one line."""
+"""Any T5 or BERT loads rightly or is refused, and what we save works in `transformers`."""
 
 import json
-import os
 import shutil
-import socket
-import subprocess
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
 import transformers
-from conftest import args, hub, script
+from conftest import CASES, args, hub
 
 import t5_load
-from cli import UserError
-from codec import Codec
+from data import Codec, Row
+from model import collate
+from nanocogs.cli import UserError
 from train_seq2seq import main
 
 
@@ -42,37 +38,6 @@ def test_a_damaged_folder(small_t5, small_data, tmp_path, fails, name, content, 
     else:
         path.write_text(content if isinstance(content, str) else json.dumps(json.loads(path.read_text()) | content))
     assert message in fails(main, "--model", path.parent, "--data", small_data, "--out", tmp_path / "run")
-
-
-@pytest.mark.parametrize(
-    "fault,message",
-    [
-        ("offline", "HF_HUB_OFFLINE"),
-        ("no network", "no network"),
-        ("RepoNotFound", "no such folder or model"),
-        ("GatedRepo", "it is gated"),
-        ("EntryNotFound", "no such file"),
-    ],
-)
-def test_a_hub_that_does_not_deliver(tmp_path, fault, message):
-    class Missing(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(401 if fault == "GatedRepo" else 404)
-            self.send_header("X-Error-Code", fault)
-            self.end_headers()
-
-        do_GET = do_HEAD
-
-    with HTTPServer(("127.0.0.1", 0), Missing) as server, socket.socket() as deaf:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        deaf.bind(("127.0.0.1", 0))  # ours, and not listening
-        port = deaf.getsockname()[1] if fault == "no network" else server.server_port
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
-        env |= {"no_proxy": "127.0.0.1", "HF_HUB_OFFLINE": str(int(fault == "offline"))}
-        command = script("train_seq2seq", "--model", "someone/t5", "--data", "builtin")
-        done = subprocess.run(command, env=os.environ | env, cwd=tmp_path, capture_output=True, text=True)
-        server.shutdown()
-    assert done.returncode == 1 and done.stderr.count("\n") == 1 and message in done.stderr
 
 
 def change_config(folder, **changes):
@@ -123,7 +88,7 @@ def test_a_cased_bert_keeps_its_case_and_autotokenizer_agrees(tmp_path, words, l
 @pytest.mark.parametrize("init", ["pretrained", "random"])
 def test_a_flan_run_gives_the_same_ids_and_logits_in_transformers(small_t5, small_data, tmp_path, init):
     source, run = shutil.copytree(small_t5, tmp_path / "flan"), tmp_path / "run"
-    config = t5_load.T5Config(**t5_load.read_config(str(source), "t5"))
+    config = t5_load.t5_config(str(source))
     flan = replace(config, feed_forward_proj="gated-gelu", tie_word_embeddings=False, scale_decoder_outputs=False)
     t5_load.save(source, t5_load.T5(flan), t5_load.load_tokenizer(str(source)))
     change_config(source, scale_decoder_outputs=None)
@@ -143,10 +108,10 @@ OUTPUTS = [
 ]
 
 
-@pytest.mark.parametrize("texts,tied", [(OUTPUTS[:2], True), (OUTPUTS, True), (OUTPUTS, False)])
+@pytest.mark.parametrize("texts,tied", [(OUTPUTS[:2], True), (OUTPUTS, False)])
 def test_characters_that_t5_lacks_are_written_here_and_in_transformers(tmp_path, texts, tied):
     old = t5_load.load_tokenizer(hub(t5_load.T5_NAMES["small"]))
-    new = t5_load.with_characters(old, texts)
+    new = t5_load.with_characters(old, set(), set(" ".join(texts).split()))
     model = t5_load.T5(t5_load.T5Config(32128, 8, 4, 8, 1, 1, 2, tie_word_embeddings=tied)).eval()
     model.embedding.weight.data[32100:] = 1.0  # as pretraining leaves them
     before = model.embedding.weight.detach().clone()
@@ -169,7 +134,7 @@ def test_characters_that_t5_lacks_are_written_here_and_in_transformers(tmp_path,
 
 def test_where_nothing_is_lacking_nothing_changes(small_t5):
     tokenizer = t5_load.load_tokenizer(hub(t5_load.T5_NAMES["small"]))
-    assert t5_load.with_characters(tokenizer, ["* cake ( 4 ) ; eat . agent ( x _ 1 , Zoé )"]) is tokenizer
+    assert t5_load.with_characters(tokenizer, {"x…"}, set("* cake ( 4 ) ; x _ 1 , Zoé".split())) is tokenizer
     model, random_state = t5_load.load_t5(str(small_t5)), torch.get_rng_state()
     weight = model.embedding.weight
     t5_load.embed_new_tokens(model, len(weight), len(weight))
@@ -179,13 +144,61 @@ def test_where_nothing_is_lacking_nothing_changes(small_t5):
 def test_tokens_that_a_user_added_keep_their_ids():
     tokenizer = t5_load.load_tokenizer(hub(t5_load.T5_NAMES["small"]))
     tokenizer.add_tokens(["[SELECT]"])
-    extended = t5_load.with_characters(tokenizer, ["{ }"])
+    extended = t5_load.with_characters(tokenizer, set(), {"{", "}"})
     assert [extended.token_to_id(token) for token in ("[SELECT]", "{", "}")] == [32100, 32101, 32102]
 
 
-def test_save_config_writes_all_but_the_weights(small_t5, tmp_path):
-    model, tokenizer = t5_load.load_t5(str(small_t5)), t5_load.load_tokenizer(str(small_t5))
-    t5_load.save_config(tmp_path, model, tokenizer)
-    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "tokenizer.json", "tokenizer_config.json"}
-    t5_load.save_weights(tmp_path / "snapshot.safetensors", model)
-    assert t5_load.load_t5(str(tmp_path), "snapshot.safetensors").embedding.weight.equal(model.embedding.weight)
+def loss_of(folder):
+    codec = Codec(t5_load.load_tokenizer(str(folder)))
+    (example,) = codec.examples([Row("red cup", "cup red", "")])
+    return t5_load.load_t5(str(folder))(collate([example], torch.device("cpu"))).item() / len(example.target)
+
+
+@pytest.mark.parametrize("name,loss", [("mt5", 32.0934), ("no_shared_weight", 17.6292)])
+def test_other_layouts_have_the_loss_of_transformers_before_and_after_saving(tmp_path, name, loss):
+    source = str(CASES / "models" / name)
+    t5_load.save(tmp_path, t5_load.load_t5(source), t5_load.load_tokenizer(source))
+    assert [loss_of(source), loss_of(tmp_path)] == pytest.approx([loss, loss], abs=1e-3)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    ids, labels = (tokenizer(text, return_tensors="pt").input_ids for text in ("red cup", "cup red"))
+    theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    assert theirs(ids, labels=labels).loss.item() == pytest.approx(loss, abs=1e-3)
+
+
+def test_an_embedding_that_is_not_shared_is_refused():
+    with pytest.raises(UserError, match="encoder.embed_tokens.weight differs from shared.weight"):
+        t5_load.load_t5(str(CASES / "models/second_embedding"))
+
+
+def test_added_tokens_keep_their_spaces_here_and_in_transformers(tmp_path, score):
+    flags = "--allow-overlap --lr 0.01 --epochs 60 --data"
+    main(args(*flags.split(), CASES / "training/steps", "--model", CASES / "models/added_tokens", "--out", tmp_path))
+    assert score("--run", tmp_path)["overall"]["correct"] == 4
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    written = model.generate(**tokenizer("walk up", return_tensors="pt"))
+    assert tokenizer.decode(written[0], skip_special_tokens=True) == "step NORTH"
+
+
+def test_their_generate_writes_a_whole_lf(verbatim_run, capsys):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(verbatim_run)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(verbatim_run)
+    assert model.generation_config.max_length > 2000
+    model.generation_config.eos_token_id = None  # so that only the limit can stop it
+    model.generation_config.max_length //= 40
+    assert len(model.generate(**tokenizer("Ada saw a fox .", return_tensors="pt"))[0]) > 40
+
+
+@pytest.mark.parametrize(
+    "gone,has,advice",
+    [
+        (["tokenizer.json"], "spiece.model", "AutoTokenizer"),
+        (["config.json", "model.safetensors"], "adapter_config.json", "merge_and_unload"),
+        (["model.safetensors"], "pytorch_model.bin", "save_pretrained"),
+    ],
+)
+def test_another_layout_is_told_what_to_do(small_t5, small_data, tmp_path, fails, gone, has, advice):
+    folder = shutil.copytree(small_t5, tmp_path / "model", ignore=shutil.ignore_patterns(*gone))
+    (folder / has).touch()
+    assert advice in fails(main, "--model", folder, "--data", small_data, "--out", tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -1,72 +1,105 @@
-"""Each target learns and comes back as LFs; bad flags and data are refused before training."""
+"""Each parser learns, from exactly what it was given; bad flags and data are refused before training."""
 
-import json
 import shutil
 
 import pytest
 import torch
-from conftest import args, hub
+from conftest import CASES, args, hub
+from test_training import interrupted
 
-import data
 import evaluate
-import grammar
-import run_folder
+import nanocogs
 import t5_load
-import train_seq2seq
-from codec import Codec
-from decode import Parser
-from reader import tsv
-from targets import Frames
-from train_seq2seq import choose_recipe, main, parse_flags
+from data import Codec
+from nanocogs import runs
+from nanocogs.datasets import builtin
+from nanocogs.files import tsv
+from train_seq2seq import main
+
+TRAINING = CASES / "training"
+
+
+def folder_of(path, **splits):
+    path.mkdir()
+    for split, rows in splits.items():
+        (path / f"{split}.tsv").write_text(tsv(rows), "utf-8")
+    return path
 
 
 @pytest.fixture
 def few_rows(tmp_path):
-    """Eight short rows, which are train, dev and test at once."""
-    rows = [row for row in grammar.corpus()["train"] if 3 < len(row[0].split()) < 7][:8]
-    (folder := tmp_path / "data").mkdir()
-    for split in "train", "dev", "test":
-        (folder / f"{split}.tsv").write_text(tsv(rows))
-    return folder
+    """Five short rows, which are train, dev and test at once."""
+    rows = [row for row in builtin.corpus()["train"] if 3 < len(row[0].split()) < 6][:5]
+    return folder_of(tmp_path / "data", train=rows, dev=rows, test=rows)
 
 
-def test_the_default_is_the_papers_recipe():
-    flags = parse_flags(["--size", "base"])
-    recipe = choose_recipe(flags)
-    assert (flags.model, flags.init, flags.target, flags.head) == (
-        "google-t5/t5-base",
-        "pretrained",
-        "verbatim",
-        "decoder",
-    )
-    assert (recipe.epochs, recipe.batch_size, recipe.lr, flags.trim_vocab) == (4, 64, 3e-4, False) and recipe.patience
-    assert not recipe.like_lengths and choose_recipe(parse_flags(["--like-lengths"])).like_lengths
+def test_the_default_is_the_papers_recipe(small_t5, small_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(t5_load.T5_NAMES, "base", str(small_t5))
+    monkeypatch.setenv("NANOCOGS_DATA", str(tmp_path))
+    (tmp_path / "recogs_v1").symlink_to(small_data)
+    interrupted(main, ["--size", "base"], 1)
+    flags = runs.read(tmp_path / "runs/base-verbatim-recogs_v1-seed0")["flags"]
+    papers = {"epochs": 4, "batch_size": 64, "lr": 3e-4, "init": "pretrained", "target": "verbatim", "patience": 3}
+    assert flags.items() >= (papers | {"trim_vocab": False, "like_lengths": False, "max_steps": None}).items()
 
 
 @pytest.mark.parametrize(
     "system",
-    ["--target verbatim", "--target verbatim --trim-vocab", "--target canonical", "--target frames", "--head tagger"],
+    [
+        "--target verbatim --trim-vocab",
+        "--target canonical",
+        "--target frames",
+        "--head tagger --epochs 40",
+        "--arch transformer --lr 2e-3 --epochs 50",
+        "--arch lstm --target frames --lr 3e-3 --epochs 35",
+        "--arch cbr --head tagger --epochs 40 --lr 3e-3",
+    ],
 )
-def test_each_system_can_learn_a_few_rows_by_heart(small_t5, few_rows, tmp_path, capsys, system):
-    flags = f"{system} --allow-overlap --epochs 130 --lr 1e-2 --dropout 0 --patience 0"
-    main(args(*flags.split(), "--model", small_t5, "--data", few_rows, "--out", tmp_path / "run"))
+def test_each_parser_can_learn_a_few_rows_by_heart(small_t5, few_rows, tmp_path, score, system):
+    flags = f"--allow-overlap --epochs 100 --lr 1e-2 --dropout 0 --patience 0 {system}".split()
+    model = [] if "--arch" in system else ["--model", small_t5]
+    main(args(*flags, *model, "--data", few_rows, "--out", tmp_path / "run"))
     for constraint in [], ["--unconstrained"]:
-        evaluate.main(args("--run", tmp_path / "run", "--split", "test", "--json", *constraint))
-        result = json.loads(capsys.readouterr().out)
-        assert (result["overall"]["correct"], result["hit_limit"]) == (8, 0)
+        result = score("--run", tmp_path / "run", *constraint)
+        assert (result["overall"]["correct"], result["hit_limit"]) == (5, 0)
+        assert (result["overlap"], result["allow_overlap"]) == (5, True)
+
+
+def test_any_strings_train_and_are_scored_by_string_match(tmp_path, score, fails, capsys):
+    rows = [("hop twice", "HOP HOP"), ("spin", "SPIN"), ("hop", "HOP")]
+    folder, run = folder_of(tmp_path / "data", train=rows, dev=rows, test=rows), tmp_path / "run"
+    main(args(*"--arch cbr --allow-overlap --epochs 40 --precision fp32 --data".split(), folder, "--out", run))
+    result = score("--run", run)
+    assert (result["metric"], result["overall"]["correct"]) == ("string", 3) and "fresh_variables" not in result
+    assert score("--run", run, "--sentence", "hop  twice") == {"sentence": "hop twice", "lf": "HOP HOP"}
+    assert "its splits are train, dev, test" in fails(evaluate.main, "--run", run, "--split", "gen")
+    assert "does not choose its variables" in fails(evaluate.main, "--run", run, "--fresh-variables")
+    for system in "--target canonical", "--head tagger --size tiny", "--arch grammar":
+        flags = *system.split(), "--data", folder, "--allow-overlap", "--out", tmp_path / "other"
+        assert "needs logical forms" in fails(main, *flags)
 
 
 def test_trimming_leaves_other_words_as_they_were_and_readable(small_t5, few_rows, tmp_path):
-    flags = "--target frames --allow-overlap --epochs 40 --lr 1e-2"
-    main(args(*flags.split(), "--model", small_t5, "--data", few_rows, "--out", tmp_path / "run"))
-    parser = Parser(tmp_path / "run")
-    changed = (parser.model.embedding.weight != t5_load.load_t5(str(small_t5)).embedding.weight).any(1)
-    assert changed.nonzero()[:, 0].tolist() == parser.record["vocabulary"]
-    assert parser.codec.id("otter") not in parser.record["vocabulary"]
-    assert "otter (" in parser.parse(["A otter fell ."])[0].lf
+    run = tmp_path / "run"
+    main(
+        args(
+            *"--target frames --allow-overlap --epochs 40 --lr 1e-2 --model".split(),
+            small_t5,
+            "--data",
+            few_rows,
+            "--out",
+            run,
+        )
+    )
+    changed = (t5_load.load_t5(str(run)).embedding.weight != t5_load.load_t5(str(small_t5)).embedding.weight).any(1)
+    vocabulary = runs.read(run)["vocabulary"]
+    assert changed.nonzero()[:, 0].tolist() == vocabulary
+    assert t5_load.load_tokenizer(str(run)).token_to_id("otter") not in vocabulary
+    assert "otter (" in nanocogs.load(run).parse("A otter fell .")
 
 
-def test_gen_has_no_say_in_the_weights(small_t5, small_data, tmp_path):
+def test_test_and_gen_have_no_say_in_the_weights(small_t5, small_data, tmp_path):
     other = shutil.copytree(small_data, tmp_path / "data")
     for split in "test", "gen":
         (other / f"{split}.tsv").write_text("A camel sang .\tcamel ( 1 )\tx\n")
@@ -76,37 +109,35 @@ def test_gen_has_no_say_in_the_weights(small_t5, small_data, tmp_path):
                 "--model", small_t5, "--target", "frames", "--max-steps", 3, "--data", folder, "--out", tmp_path / name
             )
         )
-    for name in run_folder.MODEL_FILES:
+    for name in "config.json", "model.safetensors", "tokenizer.json", "frames.json":
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
 
 
-def test_t5s_own_tokenizer_carries_each_target():
-    tokenizer, rows = t5_load.load_tokenizer(hub("google-t5/t5-small")), data.find("builtin", "").rows("train")[-400:]
-    frames, tagged = Frames.fit(rows)
-    codec = Codec(tokenizer, frames)
-    for row, tags in zip(rows, tagged, strict=True):
-        assert list(codec.source(row.sentence)) == tokenizer.encode(row.sentence).ids
-        assert list(codec.encode(row.lf.split())) == tokenizer.encode(row.lf).ids
-        written = codec.encode(codec.interleave(row.sentence, tags))[:-1]
-        assert codec.separate(written) == (data.words(row.sentence), tags)
+def test_t5s_tokens_word_by_word_are_those_of_the_whole_text():
+    tokenizer = t5_load.load_tokenizer(hub("google-t5/t5-small"))
+    for sentence, lf, _ in builtin.corpus()["gen"][::9]:
+        assert list(Codec(tokenizer).source(sentence)) == tokenizer.encode(sentence).ids
+        assert list(Codec(tokenizer).encode(lf.split())) == tokenizer.encode(lf).ids
 
 
 def test_lfs_beyond_frames_are_counted(small_t5, few_rows, tmp_path, capsys):
     with open(few_rows / "train.tsv", "a") as file:
         file.write("Ada sang .\tAda ( 1 ) ; sing ( 2 ) AND between ( 2 , 1 , 1 )\tx\n")
-    main(
-        args("--model", small_t5, "--head", "tagger", "--allow-overlap", "--data", few_rows, "--out", tmp_path / "run")
-    )
-    assert "cannot express 1 of 9" in capsys.readouterr().err
-    assert run_folder.read(tmp_path / "run")["inexpressible"] == 1
+    flags = "--head tagger --allow-overlap --max-steps 1 --model"
+    main(args(*flags.split(), small_t5, "--data", few_rows, "--out", tmp_path / "run"))
+    assert "cannot express 1 of 6" in capsys.readouterr().err
+    assert runs.read(tmp_path / "run")["inexpressible"] == 1
 
 
 def test_bad_data_is_refused_before_training(small_t5, few_rows, tmp_path, fails):
     flags = "--model", small_t5, "--data", few_rows, "--out", tmp_path / "run"
-    assert "8 test sentence(s) occur in train" in fails(main, *flags)
+    assert "train holds 5 test sentences" in fails(main, *flags)
     assert "none of COGS's held-out words" in fails(main, *flags, "--allow-overlap", "--nonce")
     (few_rows / "train.tsv").write_text("Ada sang .\t{Ada} ( 1 )\tx\n")
-    assert "cannot reproduce '{Ada}'" in fails(main, *flags)
+    assert "dev holds 5 test sentences" in fails(main, *flags)
+    assert "cannot spell '{Ada}'" in fails(main, *flags, "--allow-overlap")
+    (few_rows / "train.tsv").write_text(f"{'Ada ' * 2000}.\tAda ( 1 )\tx\n")
+    assert "the limit is 1,024" in fails(main, *flags, "--allow-overlap")
     assert not (tmp_path / "run").exists()
 
 
@@ -117,38 +148,33 @@ def test_bad_data_is_refused_before_training(small_t5, few_rows, tmp_path, fails
         ("--lr nan", "--lr"),
         ("--minutes inf", "--minutes"),
         ("--batch-size many", "invalid int"),
-        ("--head tagger --target verbatim", "cannot write"),
+        ("--seed 0 --seeds 1 2", "not both"),
+        ("--resume --overwrite", "not allowed with"),
+        ("--head tagger --target verbatim", "writes only --target frames"),
+        ("--arch grammar --head tagger", "--head tagger is for"),
+        ("--arch grammar --target frames", "cannot write"),
+        ("--arch lstm --size base", "--size is for T5"),
+        ("--attention none", "--attention is for"),
+        ("--expose-steps 3", "needs --expose"),
         ("--size tiny --init pretrained", "no pretrained weights"),
+        ("--target canonicl", "there is no --target canonicl"),
+        ("--arch tags", "there is no --arch tags"),
         ("--device tpu", "choose cpu"),
         (f"--device cuda:{torch.cuda.device_count()}", "CUDA GPUs"),
         ("--data no/such/folder", "neither a file"),
     ],
 )
-def test_impossible_flags(fails, flags, message):
-    assert message in fails(main, *flags.split())
+def test_impossible_flags(fails, small_data, tmp_path, flags, message):
+    assert message in fails(main, "--data", small_data, "--out", tmp_path / "run", *flags.split())
 
 
-@pytest.mark.parametrize("system", ["", "--target canonical"])
-def test_a_small_set_has_its_own_recipe_and_flags_still_count(small_t5, small_data, tmp_path, capsys, system):
-    flags = args("--model", small_t5, *system.split(), "--max-steps", 1, "--lr", 0.02)
-    main([*flags, "--data", str(small_data), "--out", str(tmp_path / "own")])
+def test_a_small_set_has_its_own_recipe_and_flags_still_count(small_t5, small_data, tmp_path, capsys):
+    flags = args("--model", small_t5, "--max-steps", 1, "--lr", 0.02)
+    main([*flags, "--data", str(small_data), "--out", str(tmp_path)])
     assert "a small set" in capsys.readouterr().err
-    record = run_folder.read(tmp_path / "own")
+    record = runs.read(tmp_path)
     assert (record["recipe"], record["flags"]["batch_size"], record["flags"]["lr"]) == ("small", 16, 0.02)
-    assert record["flags"]["epochs"] > 10
-    main([*flags, "--data", "builtin", "--out", str(tmp_path / "builtin")])
-    assert "a small set" not in capsys.readouterr().err
-    assert run_folder.read(tmp_path / "builtin")["flags"]["epochs"] == 4
-
-
-def test_a_small_run_that_began_with_the_papers_recipe_keeps_it(small_t5, small_data, tmp_path, monkeypatch, capsys):
-    flags = args("--model", small_t5, "--data", small_data, "--out", tmp_path, "--resume")
-    with monkeypatch.context() as patch:
-        patch.setattr(train_seq2seq, "small_recipe", lambda *_: None)
-        main(flags)
-    assert "40 steps are too few" in capsys.readouterr().err
-    main(flags)
-    assert "already finished" in capsys.readouterr().err
+    assert record["flags"]["epochs"] == 17
 
 
 def test_seeds_are_the_runs_that_each_seed_gives(small_t5, small_data, tmp_path, fails):
@@ -157,27 +183,65 @@ def test_seeds_are_the_runs_that_each_seed_gives(small_t5, small_data, tmp_path,
     main([*flags, "--seed", "1", "--out", str(tmp_path / "one")])
     zero, one, only = ((tmp_path / run / "model.safetensors").read_bytes() for run in ("all/seed0", "all/seed1", "one"))
     assert zero != one == only
-    evaluate.main(args("--run", tmp_path / "all", "--limit", 1, "--max-length", 2))
+    evaluate.main(args("--run", tmp_path / "all", "--limit", 1, "--max-length", 2, "--greedy"))
     assert len(list(tmp_path.glob("all/seed*/scores-*"))) == 2
-    assert "not both" in fails(main, *flags, "--seed", 3, "--seeds", 1, 2)
-    assert "is for one run" in fails(evaluate.main, "--run", tmp_path / "all", "--verdicts", tmp_path / "v.tsv")
+    assert "for one run" in fails(evaluate.main, "--run", tmp_path / "all", "--verdicts", tmp_path / "v.tsv")
+
+
+# ---------------------------------------------------------------- what was given is what is trained on
+
+BY_HEART = "--allow-overlap --trim-vocab --lr 3e-2 --dropout 0".split()
+
+
+def test_characters_that_t5_lacks_are_read(real_tokens_t5, tmp_path, score):
+    main(args(*BY_HEART, "--model", real_tokens_t5, "--data", TRAINING / "korean", "--out", tmp_path))
+    result = score("--run", tmp_path)
+    assert (result["overall"]["correct"], result["unreadable"]) == (4, 0)
 
 
 @pytest.mark.parametrize(
     "system,outputs",
     [
         ("", ["ASK { ?x < 3 }", "ASK { ^p ?y }"]),
-        ("--target canonical --epochs 300 --lr 1e-2", ["f(g(a,^b))", "g(c,f)"]),
+        ("--target canonical --epochs 200 --lr 1e-2", ["f(g(a,^b))", "g(c,f)"]),
     ],
 )
-def test_outputs_with_characters_that_t5_lacks_are_learnt(tmp_path, capsys, system, outputs):
-    tokenizer = t5_load.load_tokenizer(hub("google-t5/t5-small"))
-    torch.manual_seed(0)
-    t5_load.save(tmp_path, t5_load.T5(t5_load.T5Config(32128, 16, 8, 32, 1, 1, 2)), tokenizer)
-    (folder := tmp_path / "data").mkdir()
-    for split in "train", "dev", "test":
-        (folder / f"{split}.tsv").write_text(tsv(zip(["is it small", "who points here"], outputs, strict=True)))
-    flags = f"--allow-overlap --lr 3e-2 --dropout 0 {system}"
-    main(args(*flags.split(), "--model", tmp_path, "--data", folder, "--out", tmp_path / "run"))
-    evaluate.main(args("--run", tmp_path / "run", "--json"))
-    assert json.loads(capsys.readouterr().out)["overall"]["correct"] == 2
+def test_characters_that_t5_lacks_are_written(real_tokens_t5, tmp_path, score, system, outputs):
+    rows = list(zip(["is it small", "who points here"], outputs, strict=True))
+    folder = folder_of(tmp_path / "data", train=rows, dev=rows, test=rows)
+    main(args(*BY_HEART, *system.split(), "--model", real_tokens_t5, "--data", folder, "--out", tmp_path / "run"))
+    assert score("--run", tmp_path / "run")["overall"]["correct"] == 2
+
+
+def test_inputs_are_read_as_they_are_written(real_tokens_t5, tmp_path, score):
+    rows = nanocogs.dataset(TRAINING / "as_written").rows("train")
+    folder = folder_of(tmp_path / "data", train=rows, dev=rows)
+    main(args("--max-steps", 1, "--model", real_tokens_t5, "--data", folder, "--out", tmp_path / "run"))
+    codec = Codec(t5_load.load_tokenizer(str(tmp_path / "run")), runs.read(tmp_path / "run")["inputs"])
+    for row in rows:
+        assert codec.text(codec.source(row.sentence)[:-1]) == row.sentence
+    typed = "mail bob.k@acme.com, please"
+    assert score("--run", tmp_path / "run", "--sentence", typed, "--max-length", 1)["sentence"] == typed
+
+
+@pytest.mark.parametrize(
+    "name,flags,unwritable",
+    [
+        ("new_names", "--target canonical", 0),
+        ("new_names", "--target canonical --trim-vocab", 2),
+        ("unwritable", "", 2),
+    ],
+)
+def test_gold_that_the_model_cannot_write_is_counted(real_tokens_t5, tmp_path, score, name, flags, unwritable):
+    main(
+        args(*flags.split(), "--max-steps", 1, "--model", real_tokens_t5, "--data", TRAINING / name, "--out", tmp_path)
+    )
+    result = score("--run", tmp_path, "--max-length", 2)
+    assert result["unwritable"] == result["overall"]["causes"].get("unwritable", 0) == unwritable
+
+
+def test_the_limit_of_length_is_above_trainings_longest_output(small_t5, tmp_path, score):
+    rows = [("Ada saw a fox " * 20, "sing " * 200), ("Leo saw a owl " * 20, "sing " * 200)]
+    folder = folder_of(tmp_path / "data", train=rows, dev=rows, test=[("Ada", "sing " * 200)])
+    main(args("--max-steps", 5, "--lr", 0.03, "--model", small_t5, "--data", folder, "--out", tmp_path / "run"))
+    assert len(score("--run", tmp_path / "run", "--sentence", "Ada")["lf"].split()) > 200

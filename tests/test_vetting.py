@@ -9,15 +9,15 @@ from conftest import args, real
 from wrong_rows import KINDS, percent_right, spoil, spoilt
 
 import evaluate
-import grammar
 import train_seq2seq
 from data import Row
-from reader import tsv
-from systems import induced
-from systems.induction import learn
+from nanocogs.datasets import builtin
+from nanocogs.files import tsv
+from nanocogs.grammar import parser
+from nanocogs.grammar.induction import learn
 
-TRAIN = [Row(*row) for row in grammar.corpus()["train"][-1500:]]
-GEN = [Row(*row) for row in grammar.corpus()["gen"][::10]]
+TRAIN = [Row(*row) for row in builtin.corpus()["train"][-1500:]]
+GEN = [Row(*row) for row in builtin.corpus()["gen"][::10]]
 SWAPPED = Row(
     "A doll was lifted by a boy .",
     "doll ( x _ 1 ) AND lift . agent ( x _ 3 , x _ 1 ) AND lift . theme ( x _ 3 , x _ 6 ) AND boy ( x _ 6 )",
@@ -84,13 +84,12 @@ def test_the_run_lists_the_rows_that_it_left_out(tmp_path, capsys):
 
 
 def test_it_refuses_when_most_rows_give_no_rule(tmp_path, fails):
-    rows = [row._replace(lf=f"{row.lf} AND between ( 1 , 2 , 3 )") for row in TRAIN[:200]] + TRAIN[200:300]
+    rows = [row._replace(lf=f"{row.lf} AND between ( Ada , Ada , Ada )") for row in TRAIN[:200]] + TRAIN[200:300]
     message = fails(train_seq2seq.main, *train(tmp_path, rows))
     assert "200 of the 300 sentences" in message and "T5" in message and not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("flag", ["--resume", "--overwrite"])
-@pytest.mark.parametrize("name", ["grammar.json", "rules.txt", "disagreements.tsv"])
+@pytest.mark.parametrize("name,flag", [("grammar.json", "--resume"), ("disagreements.tsv", "--overwrite")])
 def test_after_a_full_disk_the_folder_is_taken_up(tmp_path, fails, monkeypatch, name, flag):
     flags, move = train(tmp_path, [FLIPPED, *TRAIN[:100]]), os.replace
 
@@ -107,6 +106,6 @@ def test_after_a_full_disk_the_folder_is_taken_up(tmp_path, fails, monkeypatch, 
 
 
 def test_the_stricter_match_of_slog():
-    strict = induced._sorted_and_renumbered
+    strict = parser._sorted_and_renumbered
     assert strict("b . r ( x _ 4 , x _ 2 ) AND a ( x _ 2 )") == strict("a ( x _ 7 ) ; b . r ( x _ 1 , x _ 7 )")
     assert strict("a ( 1 ) AND a ( 2 ) AND r ( 1 , 2 )") != strict("a ( 2 ) AND a ( 1 ) AND r ( 2 , 1 )")

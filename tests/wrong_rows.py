@@ -13,9 +13,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import data  # noqa: E402
-from logical_form import exact_match, is_variable, parse, spell  # noqa: E402
-from systems import chart, induction, rules  # noqa: E402
-from targets import distinct  # noqa: E402
+from data import is_variable, parse  # noqa: E402
+from evaluate import exact_match  # noqa: E402
+from nanocogs.grammar import chart, induction, rules  # noqa: E402
+from nanocogs.logical_form import distinct, spell  # noqa: E402
 
 KINDS = "swapped missing extra noun predicate index row definite".split()
 

@@ -1,12 +1,9 @@
-"""Our speed beside that of `transformers` and CTranslate2, on the same work, and our peak memory.
+"""Our speed beside that of `transformers` and CTranslate2, on the same work. It needs requirements-dev.txt.
 
-    python benchmark.py train bert          needs requirements-dev.txt
-    python benchmark.py decode --run DIR    a verbatim run
-    python benchmark.py sentences unalike   DistilGPT-2's surprisal, on sentences that open alike and that do not
-    python benchmark.py memory scale grammar long
-    python benchmark.py assumptions --limit 100
+    python -m tools.benchmark train bert
+    python -m tools.benchmark decode --run DIR    a T5 run of the verbatim target
 
-Each side has a process of its own, so its peak memory is its own. The sides take turns.
+Each turn of each side has a process of its own, so its peak memory is its own. The sides take turns.
 """
 
 import argparse
@@ -16,154 +13,147 @@ import multiprocessing
 import os
 import random
 import resource
+import sys
 import tempfile
 import time
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import data
-import devices
-import run_folder
-import systems
 import t5_load
-from cli import Argv, Flags, UserError, command, notice, number, settings
-from codec import Codec
-from costs import RSS_GB, Setup, assumptions, cost, grammar_costs, long_texts, whole_commands  # noqa: F401 (cost was released here)
-from decode import greedy
-from fast import linear
-from model import EOS, T5
-from sentences import CHUNK, LeftToRight
-from surprisal import open_model
-from systems import t5_text
-from systems.trimming import Trimmed
-from tables import Table
-from train_mlm import build_model, masker
-from training import IGNORE, Example, Learner, Recipe, count_labels, pad
-from training_run import PRECISIONS
+import train_mlm
+import train_seq2seq
+from data import EOS, IGNORE, Codec, Example, count_labels
+from model import generate, pad
+from nanocogs import devices, fast, parsing, runs
+from nanocogs.cli import QUIET, Argv, Flags, UserError, command, notice, number
+from nanocogs.files import Record, write_json
+from nanocogs.parsers import trimming
+from nanocogs.tables import Table
 
-Args = argparse.Namespace  # as released, one may stand for a Setup
-DISTILGPT2 = "distilbert/distilgpt2"
+Args = argparse.Namespace
 
 
-class Done(NamedTuple):
-    amount: float  # of examples, tokens or steps
-    flops: float = 0  # in the matrix products of weights with real tokens: padding and attention do not count
+class Turn(NamedTuple):
+    amount: float  # of examples, steps or tokens
+    seconds: float
     outputs: Sequence[list[int]] = ()
 
 
-Turn = Callable[[int], Done]  # does the n-th turn's work; turn -1 warms up
-_turn: list[Turn] = []  # in a side's process
+def now(args: Args) -> float:
+    if args.device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
-def precision(args: Setup) -> str:
-    """The same for every side."""
-    return devices.choose_precision(torch.device(args.device), settings(Setup, args).precision or "auto", {})
+def autocast(args: Args) -> torch.autocast:
+    return torch.autocast(args.device, torch.bfloat16, enabled=args.precision == "bf16")
 
 
-def t5_flops(model: T5, examples: Sequence[Example]) -> float:
-    """Of a forward pass. A backward pass takes twice as many."""
-    matrices = {name: p.numel() for name, p in model.named_parameters() if "blocks" in name and p.dim() == 2}
-    source = sum(n for name, n in matrices.items() if "encoder" in name or "cross.k" in name or "cross.v" in name)
-    target = sum(matrices.values()) - source + model.embedding.weight.numel()
-    return 2 * sum(source * len(e.source) + target * len(e.target) for e in examples)
+def seconds_of_steps(train: Callable[[], object], steps: int, args: Args) -> float:
+    """From the end of the first step, which warms up, to the end of the last."""
+    counter = itertools.count(1)
+    ends: list[float] = []
+    register_optimizer_step_post_hook(lambda *_: ends.append(now(args)) if next(counter) in (1, steps) else None)
+    train()
+    return ends[1] - ends[0]
 
 
-def peer_update(model: Any, args: Setup) -> Callable[[list[Example]], None]:
-    """A step as the Trainer of `transformers` takes it: one padded batch, clipping, fused AdamW."""
+def our_loop(model: Any, examples: list[Example], size: int, args: Args, trim: bool = False) -> Turn:
+    """One epoch, by the loop that the scripts run. Its amount is in labels."""
+    flags = Args(max_tokens=None, save_every=10**9, tensorboard=False, snapshots=False)
+    recipe = train_seq2seq.Recipe(epochs=1, lr=3e-4, batch_size=size)
+    train_seq2seq.DEV_GAP = 10**9
+    dev = examples[:1]
+    with tempfile.TemporaryDirectory() as folder:
+        run = runs.Run(Path(folder), {"precision": args.precision, "device": args.device})
+        if trim:  # to the tokens of the whole training set, as a real run does
+            trimming.trim(model, examples, dev + args.all_examples, run)
+        steps = recipe.steps(len(examples))
+        seconds = seconds_of_steps(lambda: train_seq2seq.train(model, examples, dev, recipe, run, flags), steps, args)
+    first, _ = next(data.batches(examples, size, seed=0))
+    return Turn(count_labels(examples) - count_labels(first), seconds)
+
+
+def their_loop(model: Any, batches: list[list[Example]], args: Args) -> Turn:
+    """Steps as the Trainer of `transformers` takes them: one padded batch, clipping, fused AdamW."""
     optimizer = torch.optim.AdamW(model.to(args.device).train().parameters(), 3e-4, weight_decay=0.0, fused=True)
 
-    def update(batch: list[Example]) -> None:
-        source, labels = pad([e.source for e in batch]), pad([e.target for e in batch], IGNORE)
-        passes = 1 + labels.numel() // 8192 * (args.device == "cpu")  # a long batch in one pass outgrows the memory
-        for ids, targets in zip(
-            source.to(args.device).chunk(passes), labels.to(args.device).chunk(passes), strict=True
-        ):
-            with devices.autocast(ids.device, precision(args)):
-                loss = model(input_ids=ids, attention_mask=ids != 0, labels=targets).loss
-            (loss * (targets != IGNORE).sum() / count_labels(batch)).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+    def train() -> None:
+        for batch in batches:
+            source = pad([example.source for example in batch]).to(args.device)
+            labels = pad([example.target for example in batch], IGNORE).to(args.device)
+            passes = 1 + labels.numel() // 8192 * (args.device == "cpu")  # a long batch in one would outgrow memory
+            for ids, targets in zip(source.chunk(passes), labels.chunk(passes), strict=True):
+                with autocast(args):
+                    loss = model(input_ids=ids, attention_mask=ids != 0, labels=targets).loss
+                (loss * (targets != IGNORE).sum() / count_labels(batch)).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
 
-    return update
+    return Turn(sum(map(count_labels, batches[1:])), seconds_of_steps(train, len(batches), args))
 
 
-def train_side(side: str, args: Setup) -> Turn:
-    """Length-sorted batches are cut from 50 random ones, and spread evenly over their tokens."""
+def epoch(examples: list[Example], size: int) -> list[list[Example]]:
+    return [batch for batch, _ in itertools.islice(data.batches(examples, size, seed=0), len(examples) // size)]
+
+
+def train_turn(side: str, args: Args) -> Turn:
+    """T5-small in batches of 64. The amount is in examples of average length."""
+    from transformers import T5ForConditionalGeneration
+
     name = t5_load.T5_NAMES["small"]
-    codec, rows = Codec(t5_load.load_tokenizer(name)), data.find(args.data, "recogs_v1").rows("train")
-    pool = [Example(codec.source(r.sentence), codec.encode(r.lf.split())) for r in rows]
-    model = t5_load.load_t5(name).to(devices.start(args.device)) if "ours" in side else None
-    if model and "trim" in side:
-        Trimmed(model, [pool], True)
-    pool = random.Random(0).choices(pool, k=50 * 64)
-    if "sorted" in side:
+    args.all_examples = Codec(t5_load.load_tokenizer(name)).examples(data.find(args.data, "recogs_v1").rows("train"))
+    pool = random.Random(0).choices(args.all_examples, k=max(50, args.steps + 1) * 64)
+    examples = pool[: (args.steps + 1) * 64]
+    batches = epoch(examples, 64)
+    if "sorted" in side:  # as group_by_length: the pool is sorted, and we take batches evenly spread over its labels
         pool.sort(key=lambda example: example.length)
-    batches = [pool[i : i + 64] for i in range(0, len(pool), 64)]
-    ends = list(itertools.accumulate(map(count_labels, batches)))
-    if "sorted" in side:
-        batches = [batches[bisect(ends, (n + 0.5) / args.repeats * ends[-1])] for n in range(args.repeats)]
-    if model:
-        learner = Learner(model, precision=precision(args))
-    else:
-        from transformers import T5ForConditionalGeneration
-
-        update = peer_update(T5ForConditionalGeneration.from_pretrained(name), args)
-
-    def turn(n: int) -> Done:
-        batch = batches[n][: 16 if n < 0 else None]
-        learner.update(batch, 3e-4) if model else update(batch)
-        average_examples = count_labels(batch) * len(pool) / ends[-1]
-        return Done(average_examples, 3 * t5_flops(model, batch) if isinstance(model, T5) else 0)
-
-    return turn
-
-
-def bert_side(side: str, args: Setup) -> Turn:
-    tokenizer, rng = t5_load.load_tokenizer(t5_load.BERT_TINY), random.Random(0)
-    corrupt = masker(tokenizer.get_vocab()["[MASK]"], tokenizer.get_vocab_size())
-    rows = rng.choices(data.find(args.data, "cogs").rows("train"), k=1280)
-    examples = [corrupt(Example(tokenizer.encode(row.sentence).ids, ()), rng) for row in rows]
-    flops = 0
-    if side == "ours":
-        model = build_model("paper", Recipe(1, 5e-5, 128), t5_load.BERT_TINY).to(devices.start(args.device))
-        learner, body = Learner(model, precision=precision(args)), sum(p.numel() for p in model.blocks.parameters())
-        flops = 6 * (body * sum(e.length for e in examples) + model.embedding.weight.numel() * count_labels(examples))
-    else:
-        from transformers import BertConfig, BertForMaskedLM
-
-        update = peer_update(BertForMaskedLM(BertConfig.from_pretrained(t5_load.BERT_TINY)), args)
-
-    def turn(n: int) -> Done:
-        for i in range(0, 256 if n < 0 else len(examples), 128):
-            learner.update(examples[i : i + 128], 5e-5) if side == "ours" else update(examples[i : i + 128])
-        return Done(len(examples) / 128, flops)
-
-    return turn
-
-
-def decode_side(side: str, args: Setup) -> Turn:
-    """Every side gets the same length limits, and its sentences sorted by length."""
-    parser: Any = systems.open_parser(args.run, device=args.device, precision=precision(args))
-    parser.tune_process()
-    rows = data.sample(data.find(args.data, "recogs_v1").rows("gen"), args.limit)
-    sentences = sorted((row.sentence for row in rows), key=lambda s: len(parser.codec.source(s)), reverse=True)
-    model, tokenizer = parser.model, parser.codec.tokenizer
-    assert isinstance(model, T5)
+        batches = [pool[i : i + 64] for i in range(0, len(pool), 64)]
+        ends = list(itertools.accumulate(map(count_labels, batches)))
+        batches = batches[:1] + [batches[bisect(ends, (n + 0.5) / args.steps * ends[-1])] for n in range(args.steps)]
     if "ours" in side:
-        batches = list(parser.batches(sentences))
+        turn = our_loop(t5_load.load_t5(name).to(args.device), examples, 64, args, trim="trim" in side)
+    else:
+        turn = their_loop(T5ForConditionalGeneration.from_pretrained(name), batches, args)
+    return turn._replace(amount=turn.amount * len(pool) / count_labels(pool))
+
+
+def bert_turn(side: str, args: Args) -> Turn:
+    """BERT-tiny in batches of 128, masked beforehand. The amount is in steps."""
+    from transformers import BertConfig, BertForMaskedLM
+
+    steps = 4 * args.steps
+    rows = random.Random(0).choices(data.find(args.data, "cogs").rows("train"), k=(steps + 1) * 128)
+    task = train_mlm.masked_language_model({"recipe": "paper", "model": t5_load.BERT_TINY, "dropout": 0.1}, [], rows)
+    if side == "ours":
+        turn = our_loop(task.meter.model.to(args.device), task.dev, 128, args)
+    else:
+        turn = their_loop(BertForMaskedLM(BertConfig.from_pretrained(t5_load.BERT_TINY)), epoch(task.dev, 128), args)
+    return turn._replace(amount=steps)
+
+
+def decode_turn(side: str, args: Args) -> Turn:
+    """Every side has the whole vocabulary, the same limits of length, and its sentences sorted by length."""
+    parser = parsing.open_parser(runs.open_parser(args.run), args.device, args.precision)
+    tokenizer = parser.codec.tokenizer
+    rows = data.sample(data.find(args.data, "recogs_v1").rows("gen"), args.limit)
+    sentences = sorted((row.sentence for row in rows), key=lambda text: len(parser.codec.source(text)), reverse=True)
+    if "ours" in side:
+        batches = list(parser.batches(sentences, parsing.Decoding()))
+        fast.GUESS_TOKENS *= "without" not in side
     else:
         size = int(side.split()[-1])
         batches = [sentences[i : i + size] for i in range(0, len(sentences), size)]
-        del parser.model, model
+        parser.model = None
     if "generate" in side:
         from transformers import T5ForConditionalGeneration
 
@@ -173,9 +163,11 @@ def decode_side(side: str, args: Setup) -> Turn:
 
         peer = Translator(args.converted, args.device, compute_type=side.split()[1], intra_threads=os.cpu_count())
 
-    def write(sources: list[Sequence[int]], limits: list[int]) -> list[list[int]]:
+    def write(batch: list[str]) -> list[list[int]]:
+        sources = [parser.codec.source(sentence) for sentence in batch]
+        limits = [parser.max_length(source, parsing.Decoding()) for source in sources]
         if "ours" in side:
-            return greedy(model, sources, limits, guess=side == "ours")
+            return generate(parser.model, sources, limits)
         if "generate" in side:
             source = pad(sources).to(args.device)
             outputs = peer.generate(source, attention_mask=source != 0, max_new_tokens=max(limits))[:, 1:].tolist()
@@ -185,203 +177,113 @@ def decode_side(side: str, args: Setup) -> Turn:
             outputs = [list(map(tokenizer.token_to_id, result.hypotheses[0])) for result in found]
         return [row[: min(n, row.index(EOS) + 1 if EOS in row else n)] for row, n in zip(outputs, limits, strict=True)]
 
-    def turn(n: int) -> Done:
-        examples: list[Example] = []
-        for batch in [sentences[-2:]] if n < 0 else batches:
-            sources = [parser.codec.source(sentence) for sentence in batch]
-            with devices.autocast(parser.device, parser.precision):
-                examples += map(Example, sources, write(sources, list(map(parser.limit, sources))))
-        flops = t5_flops(model, examples) if "ours" in side else 0
-        return Done(count_labels(examples), flops, [list(example.target) for example in examples])
-
-    return turn
+    with autocast(args):
+        write(sentences[-2:])  # to warm up
+        started = now(args)
+        written = [output for batch in batches for output in write(batch)]
+    return Turn(sum(map(len, written)), now(args) - started, written)
 
 
-def _surprisal_side(texts: list[str], side: str, args: Setup) -> Turn:
-    """Each word's surprisal; for the peer only each token's, in length-sorted batches. All are in fp32."""
-    device = devices.start(args.device)
-    if side == "ours":
-        scorer = open_model(DISTILGPT2, device)
-    else:
-        from systems import pretrained
-
-        adapter, tokenizer, _ = pretrained.load(DISTILGPT2)
-        scorer = LeftToRight(adapter.to(device), tokenizer)
-
-    def ours(texts: list[str]) -> None:
-        for i in range(0, len(texts), CHUNK):
-            scorer.words(texts[i : i + CHUNK])
-
-    @torch.inference_mode()
-    def peer(texts: list[str]) -> None:
-        rows = sorted(([scorer.start, *tokenizer.encode(text).ids] for text in texts), key=len)
-        for i in range(0, len(rows), 64):
-            ids = pad(rows[i : i + 64]).to(device)
-            adapter.model(ids[:, :-1]).logits.log_softmax(-1).gather(2, ids[:, 1:, None]).tolist()
-
-    def turn(n: int) -> Done:
-        score = ours if "ours" in side else peer
-        warming_up = n < 0
-        score(texts[:64] if warming_up else texts)
-        return Done(len(texts))
-
-    return turn
-
-
-def sentences_side(side: str, args: Setup) -> Turn:
-    rows = data.find(args.data, "cogs").rows("train", bare=True)[: 2000 * args.limit]
-    return _surprisal_side([row.sentence for row in rows], side, args)
-
-
-def _unalike_side(side: str, args: Setup) -> Turn:
-    """Each sentence starts with its own number, so none can share the work of another."""
-    rows = data.find(args.data, "cogs").rows("train", bare=True)[: 100 * args.limit]
-    return _surprisal_side([f"{i} {row.sentence}" for i, row in enumerate(rows)], side, args)
-
-
-def set_up(make: Callable[[str, Setup], Turn], side: str, args: Setup) -> None:
+def in_its_process(work: Callable[[str, Args], Turn], side: str, args: Args) -> tuple[Turn, float]:
+    """The turn, and the peak GB of the device's memory."""
+    QUIET.set(True)
+    if "ours" in side or args.device == "cuda":  # the peers gain as much as we do from our choice of attention kernel
+        devices.start(args.device)
+    turn = work(side, args)
     if args.device == "cuda":
-        devices.start(args.device)  # the peers gain as much as we do from its choice of attention kernel
-    _turn.append(make(side, args))
-    _turn[0](-1)
+        return turn, torch.cuda.max_memory_allocated() / 1e9
+    return turn, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
-def take_turn(n: int) -> tuple[Done, float, float]:
-    """What was done, the seconds, and the peak GB of the device's memory."""
-    started = time.perf_counter()
-    done = _turn[0](n)
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-        return done, time.perf_counter() - started, torch.cuda.max_memory_allocated() / 1e9
-    return done, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_GB
-
-
-def matmul_rate(device: str, precision: str | None = None) -> float:
-    """The best of ten large products, in FLOP/s."""
-    size, times = 2048 if device == "cpu" else 16384, []
-    a = torch.randn(size, size, device=device)
-    for _ in range(10):
-        started = time.perf_counter()
-        with devices.autocast(a.device, precision):
-            linear(a, a)[0, 0].item()
-        times.append(time.perf_counter() - started)
-    return 2 * size**3 / min(times)
-
-
-def race(make: Callable[[str, Setup], Turn], sides: list[str], repeats: int, args: Setup) -> dict[str, list[Any]]:
-    turns: dict[str, list[Any]] = {side: [] for side in sides}
-    with ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        workers = {side: stack.enter_context(ProcessPoolExecutor(1, spawn)) for side in sides}
-        for side in sides:
-            workers[side].submit(set_up, make, side, args).result()
-        for n, side in itertools.product(range(repeats), sides):
-            turns[side].append(workers[side].submit(take_turn, n).result())
-            notice(f"{side}: {turns[side][-1][1]:.1f} s")
-    return turns
-
-
-def compare(title: str, unit: str, turns: dict[str, list[Any]], args: Setup) -> Table:
-    peak, rows = matmul_rate(args.device, precision(args)), []
-    rates = {side: sum(t[0].amount for t in ts) / sum(t[1] for t in ts) for side, ts in turns.items()}
-    ours = [side for side in turns if "ours" in side]
+def race(work: Callable[[str, Args], Turn], sides: list[str], repeats: int, args: Args) -> dict[str, Record]:
+    turns: dict[str, list[tuple[Turn, float]]] = {side: [] for side in sides}
+    for _, side in itertools.product(range(repeats), sides):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            turns[side].append(process.submit(in_its_process, work, side, args).result())
+        notice(f"{side}: {turns[side][-1][0].seconds:.1f} s")
+    ours = turns[sides[0]][0][0].outputs
+    measured = {}
     for side, taken in turns.items():
-        each, flops = [t[0].amount / t[1] for t in taken], sum(t[0].flops for t in taken) / sum(t[1] for t in taken)
-        rows.append([side, f"{rates[side]:.2f}", f"{min(each):.2f} - {max(each):.2f}"])
-        rows[-1] += [f"{rates[name] / rates[side]:.2f}x" for name in ours]
-        rows[-1] += [f"{taken[-1][2]:.1f}", f"{flops / peak:.0%}" if flops else ""]
-        if outputs := taken[0][0].outputs:
-            same = sum(a == b for a, b in zip(outputs, turns["ours"][0][0].outputs, strict=True))
-            rows[-1].append(f"{same}/{len(outputs)}")
-    header = ["", unit, "range", *(f"speed-up of {name}" for name in ours), "peak GB", "of matmul rate", "same outputs"]
-    hardware = torch.cuda.get_device_name() if args.device == "cuda" else run_folder.hardware()
-    note = f"{args.repeats} turns each, in {precision(args)}. {hardware}: {peak / 1e9:,.0f} GFLOP/s in matmul."
-    return Table(title, header[: len(rows[0])], rows, note)
+        rates = [round(turn.amount / turn.seconds, 3) for turn, _ in taken]
+        rate = sum(turn.amount for turn, _ in taken) / sum(turn.seconds for turn, _ in taken)
+        measured[side] = {"rate": round(rate, 3), "turns": rates, "peak_gb": round(max(gb for _, gb in taken), 2)}
+        if ours:
+            same = sum(a == b for a, b in zip(taken[0][0].outputs, ours, strict=True))
+            measured[side]["same_outputs"] = f"{same}/{len(ours)}"
+    return measured
 
 
-def at_best_batch(peer: str, args: Setup) -> str:
+def at_best_batch(peer: str, args: Args) -> str:
     """Try ever larger batches, until one is clearly slower than the best."""
-    seconds: dict[str, float] = {}
+    rates: dict[str, float] = {}
     for side in (f"{peer} batch {size}" for size in sorted(args.batch_sizes)):
-        seconds[side] = race(decode_side, [side], 1, args)[side][0][1]
-        if seconds[side] > 1.1 * min(seconds.values()):
+        rates[side] = race(decode_turn, [side], 1, args)[side]["rate"] if len(args.batch_sizes) > 1 else 1
+        if rates[side] < max(rates.values()) / 1.1:
             break
-    return min(seconds, key=seconds.__getitem__)
+    return max(rates, key=rates.__getitem__)
 
 
-def wanted(peers: list[str], args: Setup) -> list[str]:
-    return [peer for peer in peers if not set(peer.split()) & set(settings(Setup, args).without)]
+def measure(work: str, args: Args) -> dict[str, Record]:
+    def wanted(*peers: str) -> list[str]:
+        return [peer for peer in peers if not set(peer.split()) & set(args.without)]
 
-
-def race_decoders(args: Setup) -> Table:
-    sides, peers = ["ours", "ours without guesses"], ["transformers generate"]
+    if work == "train":
+        peers = wanted("transformers padded", "transformers length-sorted")
+        return race(train_turn, ["ours", "ours trimmed", *peers], args.repeats, args)
+    if work == "bert":
+        return race(bert_turn, ["ours", "transformers"], args.repeats, args)
     with tempfile.TemporaryDirectory() as scratch:
+        peers = wanted("transformers generate")
         if importlib.util.find_spec("ctranslate2"):
             from ctranslate2.converters import TransformersConverter
 
             args.converted = TransformersConverter(str(args.run)).convert(scratch, force=True)
             peers += ["CTranslate2 float32", "CTranslate2 int8"]
-        else:
-            notice("ctranslate2 is not installed, so it is left out")
-        sides += [at_best_batch(peer, args) for peer in wanted(peers, args)]
-        turns = race(decode_side, sides, args.repeats, args)
-    return compare(f"Greedy decoding, {args.limit} rows of each gen category", "tokens/s", turns, args)
-
-
-def race_training(args: Setup) -> Table:
-    sides = ["ours", "ours trimmed", *wanted(["transformers padded", "transformers length-sorted"], args)]
-    return compare("Training T5-small, batch 64", "examples/s", race(train_side, sides, args.repeats, args), args)
-
-
-def race_bert(args: Setup) -> Table:
-    turns = race(bert_side, ["ours", "transformers"], args.repeats, args)
-    return compare("Training BERT-tiny, batch 128", "steps/s", turns, args)
-
-
-def race_sentences(args: Setup, make: Callable[[str, Setup], Turn] = sentences_side) -> Table:
-    args = replace(settings(Setup, args), precision="fp32")
-    turns = race(make, ["ours", "ours through the adapter", "transformers"], args.repeats, args)
-    return compare(f"DistilGPT-2 on {turns['ours'][0][0].amount:,} sentences", "sentences/s", turns, args)
-
-
-WORKS: dict[str, Callable[[Setup], Table]] = {
-    "train": race_training,
-    "bert": race_bert,
-    "decode": race_decoders,
-    "sentences": race_sentences,
-    "unalike": partial(race_sentences, make=_unalike_side),
-    "long": partial(long_texts, DISTILGPT2),
-    "memory": partial(whole_commands, "memory"),
-    "scale": partial(whole_commands, "scale"),
-    "grammar": grammar_costs,
-    "assumptions": assumptions,
-}
+        sides = ["ours", "ours without guesses", *(at_best_batch(peer, args) for peer in peers)]
+        return race(decode_turn, sides, args.repeats, args)
 
 
 @command
 def main(argv: Argv = None) -> None:
+    units = {"train": "examples/s", "bert": "steps/s", "decode": "tokens/s"}
     flags = Flags(__doc__)
     add = flags.add_argument
-    add("work", nargs="*", help=f"{', '.join(WORKS)} (train, bert, and with --run, decode)")
-    add("--run", type=Path, metavar="DIR", help="a verbatim T5 run, for decode; all sides use the full vocabulary")
-    add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert and sentences, cogs)")
+    add("work", nargs="*", help="train, bert or decode (the first two, and with --run the third)")
+    add("--run", type=Path, metavar="DIR", help="for decode")
+    add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert, cogs)")
     add("--repeats", type=number(int, 1, 50), default=3, help="turns for each side (3)")
-    add("--limit", type=number(int, 1), default=5, help="rows a category; x2,000 for sentences, x100 for unalike (5)")
-    add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for the peers")
+    add("--steps", type=number(int, 1), default=3, help="timed in a turn of train, and a quarter of bert's (3)")
+    add("--limit", type=number(int, 1), default=5, help="for decode: rows of each category of gen (5)")
+    add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for decode's peers")
     add("--without", choices=("padded", "generate"), nargs="+", default=[], help="leave out these slow peers")
-    add("--sizes", choices=t5_load.T5_NAMES, nargs="+", default=list(t5_load.T5_NAMES), help="for memory")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="(cpu)")
-    add("--precision", choices=PRECISIONS, default="auto", help="for all sides; auto takes bf16 if the hardware has it")
+    add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="for all sides (bf16 if it can be had)")
+    add("--record", type=Path, metavar="FILE", help="also write the figures to this new JSON file")
     args = flags.parse_args(argv)
-    works = args.work or ["train", "bert", *["decode"] * bool(args.run)]
-    if unknown := set(works) - WORKS.keys():
+    works = args.work or ["train", "bert", *(["decode"] if args.run else [])]
+    if unknown := set(works) - units.keys():
         raise UserError(f"there is no benchmark {unknown.pop()!r} (see --help)")
-    if "decode" in works and not (args.run and systems.parser_class(args.run) is t5_text.Parser):
+    if "decode" in works and not (args.run and runs.read(args.run, "parser")["flags"]["target"] == "verbatim"):
         raise UserError("decode needs --run, with a T5 run of the verbatim target")
-    best = devices.best_precision(devices.start(args.device))
-    args.precision = best if args.precision == "auto" else args.precision
+    if args.record and args.record.exists():
+        raise UserError(f"{args.record} exists: choose another --record")
+    device = devices.choose(args.device)
+    args.precision = devices.choose_precision(device, args.precision)
+
+    record: Record = {"format": runs.FORMAT, "kind": "benchmark", **devices.describe(device)}
+    record["flags"] = {name: value for name, value in vars(args).items() if name not in ("run", "record")}
+    record["versions"] = {name: version(name) for name in ("torch", "transformers")}
     for work in works:
-        print(WORKS[work](settings(Setup, args)).text(), flush=True)
+        sides = record[work] = measure(work, args)
+        rows = []
+        for side, found in sides.items():
+            rates = f"{found['rate']:.2f}", f"{min(found['turns']):.2f} - {max(found['turns']):.2f}"
+            speed_up = f"{sides['ours']['rate'] / found['rate']:.2f}x"
+            rows.append([side, *rates, speed_up, f"{found['peak_gb']:.1f}", found.get("same_outputs", "")])
+        header = ["", units[work], "range", "our speed-up", "peak GB", "same outputs" if work == "decode" else ""]
+        print(Table(work, header, rows, f"In {args.precision}, on {record['hardware']}.").text(), flush=True)
+    if args.record:
+        write_json(args.record, record)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ class Builtin(Dataset):
         return split in SPLITS
 
     def rows(self, split: str, bare: bool = False) -> list[Row]:
+        if not self.has(split):
+            raise UserError(f"builtin has no {split} split; its splits are {', '.join(SPLITS)}")
         return [Row(*row) for row in builtin.corpus()[split]]
 
     def content(self, split: str) -> bytes:

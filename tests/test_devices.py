@@ -1,0 +1,106 @@
+"""The CUDA path, on a pretend GPU. test_cuda.py runs it on a real one."""
+
+from collections import Counter
+
+import pytest
+import torch
+from conftest import args
+from pretend_gpu import GPU, pretend_gpu
+from test_training import interrupted, random_examples, random_model
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import evaluate
+import train_mlm
+import train_seq2seq
+from model import collate, generate
+from nanocogs import parsing, runs
+
+
+class Operations(TorchDispatchMode):
+    """Counts them by name, and by the first argument's shape and type."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        first = args[0] if args and isinstance(args[0], torch.Tensor) else None
+        self.counts[function.__name__.split(".")[0], getattr(first, "shape", None), getattr(first, "dtype", None)] += 1
+        return function(*args, **kwargs or {})
+
+
+def test_the_pretend_gpu_notices_a_tensor_on_the_wrong_device(monkeypatch):
+    with pretend_gpu(monkeypatch):
+        model = random_model().to(GPU)
+        assert model(collate(random_examples(2), GPU)).is_cuda
+        with pytest.raises(AssertionError, match="two devices"):
+            model(collate(random_examples(2), torch.device("cpu")))
+
+
+@pytest.mark.parametrize(
+    "system,ways",
+    [
+        ("--precision bf16", ["", "--sample --number-ratio", "--beams 2"]),
+        ("--trim-vocab", ["", "--beams 2"]),
+        ("--target frames", ["", "--unconstrained"]),
+        ("--head tagger", [""]),
+        ("--arch lstm", ["--greedy"]),
+        ("--arch transformer", ["--greedy"]),
+        ("--arch cbr", ["--greedy"]),
+    ],
+)
+def test_every_parser_trains_resumes_and_decodes(small_t5, tmp_path, monkeypatch, score, system, ways):
+    rows = [
+        "Ada sang .\tAda ( 7 ) ; sing ( 31 ) AND agent ( 31 , 7 )\tx\n",
+        "Leo fell .\tLeo ( 9 ) ; fall ( 4 ) AND theme ( 4 , 9 )\tx\n",
+    ]
+    for split in "train", "dev", "test":
+        (tmp_path / f"{split}.tsv").write_text("".join(rows))
+    flags = [*system.split(), *([] if "--arch" in system else ["--model", small_t5]), "--data", tmp_path]
+    flags += ["--allow-overlap", "--max-steps", 2, "--device", "cuda", "--resume", "--out", tmp_path / "run"]
+    with pretend_gpu(monkeypatch):
+        interrupted(train_seq2seq.main, flags, 1)
+        train_seq2seq.main(args(*flags))
+        for way in ways:
+            assert (
+                score("--run", tmp_path / "run", "--device", "cuda", "--max-length", 4, *way.split())["device"]
+                == "cuda"
+            )
+    assert runs.read(tmp_path / "run")["hardware"].endswith("pretend GPU")
+
+
+def test_bert_trains_and_is_probed(small_bert, small_data, tmp_path, monkeypatch):
+    flags = "--recipe shifted --max-steps 1 --per-cell 1 --device cuda --model"
+    with pretend_gpu(monkeypatch, capability=(8, 0)):
+        train_mlm.main(args(*flags.split(), small_bert, "--data", small_data, "--out", tmp_path))
+    assert runs.read(tmp_path)["precision"] == "bf16"
+
+
+def test_a_card_without_kernels_is_told_what_to_install(monkeypatch, fails, verbatim_run):
+    with pretend_gpu(monkeypatch, capability=(7, 0)):
+        for message in (
+            fails(train_seq2seq.main, "--data", "builtin", "--device", "cuda"),
+            fails(evaluate.main, "--run", verbatim_run, "--device", "cuda"),
+        ):
+            assert "no kernels for the pretend GPU" in message and "cu126" in message
+
+
+def test_under_autocast_the_loss_is_in_fp32_and_decoding_casts_each_matrix_once(monkeypatch):
+    with pretend_gpu(monkeypatch, capability=(8, 0)), torch.autocast("cuda", torch.bfloat16):
+        model = random_model().to(GPU).eval()
+        with Operations() as training:
+            model(collate(random_examples(2), GPU))
+        with Operations() as decoding:
+            generate(model, [[5, 6, 1]], [9], lambda logits, rows, _: [7])
+    assert {dtype for name, _, dtype in training.counts if "log_softmax" in name} == {torch.float32}
+    casts = {shape: count for (name, shape, _), count in decoding.counts.items() if name in ("to", "_to_copy")}
+    assert casts[50, 32] == 1 and casts[64, 32] <= 4  # the embedding, and each block's first feed-forward matrix
+
+
+def test_the_cache_is_sized_by_the_free_memory(verbatim_run, monkeypatch):
+    batches = []
+    for gigabytes in 0.02, 0.08:
+        with pretend_gpu(monkeypatch, gigabytes):
+            parser = parsing.open_parser(runs.open_parser(verbatim_run), "cuda")
+            batches.append(len(list(parser.batches(["Ada sang ."] * 1000, parsing.Decoding()))))
+    assert batches[0] > 3 * batches[1] > 3
