@@ -145,9 +145,12 @@ def test_order_sorts_by_number_and_by_several_columns(gpt2, flags, capsys):
         ("item,region,text/1,R1,A fox/1,R3,twice./1,R2,fell", "", "goes from 3 to 2"),
         ("item,ianum,word/1,1.0,It/1,3.0,here.", "", "skips from 1 to 3"),
         ("item,Word_Number,word/1,2,is/1,3,here.", "", "starts at 'Word_Number' 2"),
+        ("item,region,text/1a,1,A fox/1A,2,fell down/1A,3,twice.", "", ":3: this text starts at 'region' 2"),
         ("item,k,word/1,1,It/1,2,is/1,3,so./1,1,We/1,2,are/1,3,too.", "", "'k' goes from 3 to 1"),
         ("item,n,word/1,3,so./1,1,It/1,2,is", "", "'n' goes from 3 to 1"),
         ("item,condition,word/1,a,It/1,a,is./1,b,We/1,b,are.", "", "'condition' changes"),
+        ("item,word/1,It/1,is./2,We/2,are./1,So/1,what?", "", "ended at line 3"),
+        ("item,part,text/1,1,A fox/1,2,fell./1,1,An owl/1,2,sang.", "", "'part' goes from 2 to 1"),
         ("vp,item,word/a,1,It/a,1,is./b,1,It/b,1,is.", "", "the same rows over again"),
         ("item,region,text/1,1,A fox/1,2,fell.", "--by item,region", "each row a text of its own"),
         ("item,region,word/1,1,A/1,1,fox/1,2,fell.", "--by item,region", "cuts the texts by 'region'"),
@@ -172,6 +175,8 @@ def test_tables_that_disagree_with_by(flags, fails, text, more, message):
         "item,region,text/1,1,Ada came in./1,2,She sat.",
         "item,text/1,The old horse/1,raced past the barn/1,and then fell.",
         "item,k,text/1,1,the horse/1,2,raced by/1,3,and fell",
+        "item,k,text/1,1,the horse that we saw/1,2,fell by the barn/2,1,a small red fox/2,2,ran off to its den",
+        "item,k,text/1,1,THE HORSE/1,2,RACED BY",
         "item,text/1,小狗/1,在/1,院子里/1,睡觉。",
         "item,text/1,子犬が/1,庭の隅で/1,眠っている。",
         "It was a long night, and the rain/kept on falling until the river/rose over its banks.",
@@ -191,6 +196,7 @@ def test_parts_of_texts_ask_for_by_unless_they_are_called_separate(flags, fails,
         "jump twice/walk left",
         "The keys to the cabinet are/The key to the cabinets is",
         "Yes./No.",
+        "sentence/A fox fell./Ada sang.",
         "Well, it fell; then it rose./So, 1,000 fell; none rose.",
         "小狗在院子里睡觉/小猫在屋顶上晒太阳",
         "segment_id,text/1,A fox fell./2,Ada sang.",
@@ -199,7 +205,7 @@ def test_parts_of_texts_ask_for_by_unless_they_are_called_separate(flags, fails,
 )
 def test_whole_sentences_are_not_refused(flags, capsys, text):
     rows, _ = run(capsys, *flags(text, name="a.txt"))
-    assert [row["position"] for row in rows].count("1") == len(text.split("/")) - ("_" in text)
+    assert [row["position"] for row in rows].count("1") == len(text.split("/")) - text.startswith(("se", "item"))
 
 
 @pytest.mark.parametrize(
@@ -208,6 +214,7 @@ def test_whole_sentences_are_not_refused(flags, capsys, text):
         ("a|A fox fell./b|Ada sang.", "--delimiter none"),
         ("a; 1; A fox fell./b; 2; Ada sang; twice.", "--delimiter none"),
         ("1. A fox fell./2. Ada sang.", "--delimiter none"),
+        ("control 1 A fox fell./test 2 Ada sang.", "--delimiter none"),
         ("1\tA fox fell./2\tAda sang.", "--columns"),
         ("word/It/is.", "may be a header"),
         ("Fine./A [mask] fell.", "a.txt:2: [MASK] is for probes"),
@@ -225,6 +232,8 @@ def test_other_refusals(flags, fails, text, message):
         'He| said|,| "|Go|!|"| and| "|ran|".',
         "It| (|a| [|very|]| old| one|)| cost| $|5|,| or| 2|%|.",
         "They| did|n't| see| Ada|'s| '|fox|'| or| the| owls|'| nest|…",
+        "A| 5\"| nail,| \"no,\"| and| 'don't'| rock| 'n'| roll| ``|so|''|.",
+        'She said, "|wait for me|," and left.',
         "“|No|,|”| she| said—|twice| —| in| .5| seconds",
         "Both| pre-| and| post-|war| self|-portraits|, too.",
         "Er| rief| „|Halt|“| und| l'|homme| ¿|qué|?",

@@ -5,6 +5,7 @@ table is refused where it speaks against what the flags say.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,10 +20,13 @@ _INDEX = "(n|no|nr|num|number|id|idx|ix|index|pos|position|order)?"
 _SCOPE = "((in|within)?(sent|sentence|line|text|item|story|trial|passage))?"
 _REGION = "(region|segment|chunk|roi|aoi)"
 _NUMBERING = re.compile(f"{_SCOPE}(word|token|zone|ia|interestarea|{_REGION}){_INDEX}{_SCOPE}{_INDEX}|pos|position")
-_LABEL = re.compile(f"(subject|subj|participant|reader|worker|condition|cond|item){_INDEX}")  # a text has one of each
+_MAYBE_WHOLE = re.compile("segment|chunk|pos")  # these may also number whole texts
+_LABEL = re.compile(
+    f"(subject|subj|participant|reader|worker|condition|cond|version|item)(name|{_INDEX})"
+)  # one a text
 _NUMBER = re.compile(r"[A-Za-z]{0,8}[ _]?(-?[0-9]{1,9})(?:[.,]0+)?")  # 3, 3.0, R3
 # In a line that is taken for one sentence: a separator that no space follows, a lone number, or a number at its head.
-_FIELDS = re.compile(rf"[\t|]|[;,][^\W\d{UNSPACED}]|[;,] ?\d+ ?(;|$)|^\d+ ?;|^\(?\d+[a-z]?[.):,]? +[A-Z]")
+_FIELDS = re.compile(rf"[\t|]|[;,][^\W\d{UNSPACED}]|[;,] ?\d+ ?(;|$)|^\d+ ?;|^([a-z]\S* +)?\(?\d+[a-z]?[.):,]? +[A-Z]")
 
 Text = list[int]  # the numbers of its rows, from 0, in their order
 
@@ -45,6 +49,8 @@ def read(path: Path, given: Format, by: list[str] | None) -> tuple[Table, int]:
         raise table.refusal("its lines seem to hold numbers or labels beside their text", advice)
     first = table.rows[0][1][0]
     if not table.header and not given.roles and table.width == 1 and plain(first) in ("sentence", "text", "word"):
+        if plain(first) == "sentence" and by is None:
+            return read(path, replace(given, roles=f"sentence={first}"), by)
         advice = f"Pass --columns sentence={first} if it is one, or --columns sentence=1 if it is to be scored"
         raise table.refusal("its first line may be a header", advice)
     return table, columns["sentence"]
@@ -80,20 +86,25 @@ def sign_of_parts(table: Table, column: int) -> str:
     cells = [cells[column] for _, cells in table.rows if cells[column]]
     if len(cells) < 2:
         return ""
+    counted_anew = False  # whether some column counts up, and starts again
     for place in range(table.width):
-        name = _name(table, place)
-        numbers = list(_numbers(table, place).values()) if _NUMBERING.fullmatch(name) else []
-        is_an_id = name.startswith(("segment", "chunk", "pos")) and len(set(numbers)) == len(numbers)
-        if _share(b == a + 1 for a, b in pairwise(numbers)) >= 0.3 and min(numbers) <= 1 and not is_an_id:
-            return f"{table.label(place)!r} numbers words or regions"
+        numbers = list(_numbers(table, place).values())
+        if _share(b == a + 1 for a, b in pairwise(numbers)) >= 0.3 and min(numbers) <= 1:
+            repeats = len(set(numbers)) < len(numbers)
+            counted_anew |= repeats
+            if _NUMBERING.fullmatch(_name(table, place)) and (repeats or not _MAYBE_WHOLE.match(_name(table, place))):
+                return f"{table.label(place)!r} numbers words or regions"
     if _share(map(STOP.search, cells)) > 0.6:
         return ""
     sizes = [len(cell.split()) + len(re.findall(f"[{UNSPACED}]", cell)) // 3 for cell in cells]  # in words, roughly
     if _share(size == 1 for size in sizes) > 0.5:
         return "most rows hold a single word"
-    runs_on = _share(not STOP.search(a) and not b.lstrip("\"'“‘(")[:1].isupper() for a, b in pairwise(cells)) >= 0.3
+    opens = [cell.lstrip("\"'“‘(")[:1].isupper() and not cell.isupper() for cell in cells]  # as a sentence does
+    runs_on = _share(not STOP.search(cell) and not opens[i] for i, cell in enumerate(cells[:-1], 1)) >= 0.3
     short = sum(sizes) < 2.5 * len(sizes) and (table.width > 2 or not all(cell[0].islower() for cell in cells))
-    return "sentences seem to run on from row to row" if runs_on and (short or any(map(STOP.search, cells))) else ""
+    if runs_on and (short or counted_anew or any(map(STOP.search, cells))):
+        return "sentences seem to run on from row to row"
+    return ""
 
 
 def texts_of(table: Table, column: int, by: list[str], order: list[str] | None) -> list[Text]:
@@ -139,8 +150,9 @@ def _numberings(table: Table, column: int, keys: list[int], texts: list[Text]) -
     """The columns that number words or regions: by their names, or else by how they count within most texts."""
 
     def counts(values: list[int]) -> bool:
-        from_the_start = len(set(values)) > 2 and min(values) in (0, 1) and max(values) - min(values) < len(set(values))
-        return from_the_start and (len(set(values)) == len(values) or _share(a < b for a, b in pairwise(values)) > 0.5)
+        top = max(values, default=0)
+        has_all = top > 1 and set(values) - {0} == set(range(1, min(top, len(values)) + 1))
+        return has_all and (2 < len(set(values)) == len(values) or _share(a < b for a, b in pairwise(values)) > 0.5)
 
     named = {}
     unnamed = {}
@@ -165,7 +177,7 @@ def _faults(table: Table, column: int, keys: list[int], texts: list[Text]) -> It
     for place, numbers in numberings.items():
         if place not in keys:
             yield from _miscounts(table, place, numbers, words, texts)
-        elif len(texts) < len(words) and not _name(table, place).startswith(("segment", "chunk", "pos")):
+        elif len(texts) < len(words) and not _MAYBE_WHOLE.match(_name(table, place)):
             yield 0, f"--by cuts the texts by {table.label(place)!r}, which numbers their words or regions"
 
     # Without numbers that start anew in each text, only the labels and the words can show that two were joined.
@@ -175,6 +187,9 @@ def _faults(table: Table, column: int, keys: list[int], texts: list[Text]) -> It
             for place in labels:
                 if len({table.rows[row][1][place] for row in text} - {""}) > 1:
                     yield text[0], f"{table.label(place)!r} changes within this text"
+            for a, b in pairwise(text):
+                if b > a + 1 and STOP.search(words[a]):
+                    yield b, f"this row would go on with a text that ended at line {table.rows[a][0]}"
             joined = "".join(f"{words[row]}\n" for row in text)
             if len({words[row] for row in text}) > 1 and f"\n{joined}" in (joined * 2)[:-1]:  # it is its own rotation
                 yield text[0], "this text is the same rows over again"
@@ -189,17 +204,18 @@ def _miscounts(
     steps = [step for text in texts for step in pairwise(text)]
     single_words = _share(" " not in word for word in words) > 0.9
     shared = single_words and re.search(_REGION, _name(table, place))  # a region's words may share its number
+    counts_words = single_words and not (shared and any(numbers[a] == numbers[b] for a, b in steps))
     for a, b in steps:
         may_share = (shared or not re.search(r"\w", words[b])) and words[a] != words[b]  # so may a word and its comma
         if numbers[b] < numbers[a] or (numbers[b] == numbers[a] and not may_share):
             yield b, f"within one text, {label} goes from {numbers[a]} to {numbers[b]}"
-    if not single_words or (shared and any(numbers[a] == numbers[b] for a, b in steps)):
-        return
-    for a, b in steps:
-        if numbers[b] > numbers[a] + 1:
+        if numbers[b] > numbers[a] + 1 and counts_words:
             yield b, f"within one text, {label} skips from {numbers[a]} to {numbers[b]}, so words are missing"
-    has_stops = any(map(STOP.search, words))
-    ends = {numbers[text[-1]] for text in texts if not has_stops or not words[text[-1]][-1:].isalnum()}
-    for text in texts:
-        if numbers[text[0]] > 1 and numbers[text[0]] - 1 not in ends:  # the count may go on from another text
-            yield text[0], f"this text starts at {label} {numbers[text[0]]}, so words are missing"
+
+    # A text starts where the count does, or goes on from one that has ended.
+    first = 1 if counts_words else max(1, min(numbers.values()))
+    unpunctuated = not any(map(STOP.search, words)) and len(set(numbers.values())) == len(numbers)
+    ends = {numbers[text[-1]] for text in texts if unpunctuated or not words[text[-1]][-1:].isalnum()}
+    for row, *_ in texts:
+        if numbers[row] > first and numbers[row] - 1 not in ends:
+            yield row, f"this text starts at {label} {numbers[row]}, so its opening is missing"

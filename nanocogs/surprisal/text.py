@@ -4,7 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from nanocogs.cli import UserError
@@ -20,8 +20,9 @@ _LETTERS = rf"(?:[^\W{UNSPACED}]{_MARK}*)+"
 _WORD = re.compile(rf" ?(?:{_LETTERS}(?:['’-]{_LETTERS})*|\S{_MARK}*)")
 
 # What takes no space before it, and what takes none after it.
-_CLOSES = re.compile(r"[.,;:!?…%)\]}”’»।،؟]+(?!\w)|''|(?i:n['’]t|['’](s|re|ve|ll|d|m))\b|-[^\W\d]")
-_OPENS = re.compile(r"([(\[{“‘«„¿¡]|``|^[$£¥#]|\w[-–—/]|\b(?i:[cdjlmnst]|qu)['’])$")
+_CLITIC = r"(?i:s|t|re|ve|ll|d|m)\b"  # as in 's and n't
+_CLOSES = re.compile(rf"[.,;:!?…%)\]}}”’»।،؟]+(?!\w)|[nN]?['’]{_CLITIC}|-[^\W\d]")
+_OPENS = re.compile(r"([(\[{“‘«„¿¡]|``|^[$£¥#]|\w[-–—/]|(^| )(?i:[cdjlmnst]|qu)’)$")
 
 
 def spaced_words(text: str, only_at_spaces: bool = False) -> list[str]:
@@ -40,12 +41,9 @@ def spaced_regions(regions: Sequence[str], join: str | None = None) -> list[str]
     if join is None and {"-", "/"} & set(filled[1:-1]):
         raise UserError("a lone - or / may tie two words or stand between spaces: pass --join hyphens or --join dashes")
     unspaced = 2 * sum(bool(re.search(f"[{UNSPACED}]", cell)) for cell in filled) > len(filled)
-    if any("„" in cell for cell in filled):  # German closes a quotation with the mark that opens an English one
-        filled = [cell.replace("“", "”") for cell in filled]
-
     spaces = [""]
-    for before, after in _pairs_with_curly_quotes(filled):
-        suspended = before.endswith("-") and after.split()[0] in ("and", "or")  # as in: pre- and post-war
+    for before, after in pairwise(_curl("\n".join(filled).replace("''", "”")).split("\n")):
+        suspended = before.endswith("-") and after.split()[0] in ("and", "or", "to", "und")  # pre- and post-war
         tight = bool(_CLOSES.match(after) or (_OPENS.search(before[-4:]) and not suspended))
         tight |= join == "hyphens" and bool({before, after} & {"-", "/", "–", "—"})
         tight |= unspaced and bool(re.search(f"[{UNSPACED}]", before[-1] + after[0]))
@@ -54,23 +52,19 @@ def spaced_regions(regions: Sequence[str], join: str | None = None) -> list[str]
     return [cell and next(left) + cell for cell in cells]
 
 
-def _pairs_with_curly_quotes(cells: list[str]) -> list[tuple[str, str]]:
-    """Each cell with the next, and with straight quotation marks turned into those that show their side."""
-    last_single = max((i for i, cell in enumerate(cells) if re.search(r"'\W*$", cell)), default=0)
-    doubles = 0
-    in_singles = False
-    curled = []
-    for i, cell in enumerate(cells):
-        if re.fullmatch(r"'(?!')\W*", cell):  # it opens only if another can close; or else it is a possessive's
-            in_singles = not in_singles and i < last_single
-            cell = ("‘" if in_singles else "’") + cell[1:]
-        elif re.search(r"(^| )'\w", cell) and not _CLOSES.match(cell):
-            in_singles = not re.search(r"'\W*$", cell)
-        pieces = cell.split('"')
-        marks = ["“”"[(doubles + n) % 2] for n in range(len(pieces) - 1)]
-        doubles += len(marks)
-        curled.append("".join(piece + mark for piece, mark in zip(pieces, [*marks, ""], strict=True)))
-    return list(zip(curled, curled[1:], strict=False))
+def _curl(text: str) -> str:
+    """Give each quotation mark the English shape that shows whether it opens or closes."""
+    text = text.replace("“", "”") if "„" in text else text  # German closes with the mark that opens in English
+    characters = list(text)
+    for straight, opening, closing in '"“”', "'‘’":
+        is_open = False
+        for mark in re.finditer(rf"(?P<after>\w[^\w\s]*?)?{straight}(?!{_CLITIC})(?=(?P<before>\w)?)", text):
+            if not mark["after"] and not mark["before"]:  # a lone ' opens only if another can close: the owls ' nest
+                is_open = not is_open and (straight == '"' or text.find("'", mark.end()) > 0)
+            elif not mark["after"] or not mark["before"]:
+                is_open = not mark["after"]
+            characters[mark.end() - 1] = opening if is_open else closing
+    return "".join(characters)
 
 
 def around_mask(sentence: str, target: str) -> list[str]:
