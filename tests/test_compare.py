@@ -129,15 +129,15 @@ def test_slogs_locked_rows_are_never_shown(tmp_path, capsys, fails):
 
 def test_runs_and_their_seeds(tmp_path, capsys, fails):
     for seed in 0, 1:
-        rescored(stored_run(tmp_path / f"a/seed{seed}", seed=seed), "gen-free", constrained=False)
+        rescored(stored_run(tmp_path / f"a/seed{seed}", seed=seed), "gen-unconstrained", constrained=False)
     assert compared(capsys, "a", "a/seed0")["(overall)"][0] == "11"
     note = (tmp_path / "report/comparison.md").read_text()
     assert "With 2 and 1 seeds" in note and "builtin corpus" in note and "unconstrained" not in note
-    main(args("--compare", "a", "a/seed0", "--evaluation", "gen-free"))
+    main(args("--compare", "a", "a/seed0", "--evaluation", "gen-unconstrained"))
     assert "unconstrained" in (tmp_path / "report/comparison.md").read_text()
 
     (tmp_path / f"a/seed1/scores-{PLAIN}.json").unlink()
-    assert "not scored alike" in fails(main, "--compare", "a", "a/seed0")
+    assert "--evaluation can be gen-unconstrained" in fails(main, "--compare", "a", "a/seed0")
     stored_run(tmp_path / "a/seed2", seed=2, lr=0.5)
     assert "not seeds of one system" in fails(main, "--compare", "a", "a/seed0")
 

@@ -1,6 +1,5 @@
 """python -m nanocogs report: its page, tables, figures and records."""
 
-import base64
 import csv
 import json
 import shutil
@@ -25,7 +24,7 @@ from nanocogs.report.command import main
 from nanocogs.tables import Table, wilson
 
 NASTY = r"=<b>$x^$|\end{a}&[a](b)_%"
-PAPERS = "T5-small verbatim, the paper's recipe"
+T5 = "T5-small verbatim (t5)"
 MINI = ROOT / "tests/cases/training/mini"
 
 
@@ -55,6 +54,7 @@ def result(correct, total=200, split="test", **fields):
     low, high = wilson(correct, total)
     tally = {"correct": correct, "total": total, "percent": 100 * correct / total, "low": 100 * low, "high": 100 * high}
     gold = {"split": split, "gold": f"recogs_v1 {split}", "benchmark": "recogs_v1", "checksum": split, "caveat": ""}
+    gold["constrained"] = False  # as evaluate.py records it for any target but frames
     categories = {"obj_pp_to_subj_pp" if split == "gen" else "all": tally}
     return {"metric": "semantic", "overall": tally, "categories": categories} | gold | fields
 
@@ -90,9 +90,9 @@ def report(*kept):
     return read_tables()
 
 
-def column(table, heading="test"):
+def column(table, heading="all test"):
     """Our figures."""
-    return {label: row[heading] for label, row in table.items() if label != "note" and row["seeds"]}
+    return {label: row[heading] for label, row in table.items() if f"{label}: rows" in table}
 
 
 def predictions(capsys, name, *flags, rows=10, spell=str):
@@ -117,53 +117,57 @@ TABLE_4 = "Table 4. Semantic exact match on recogs_v1"
 def test_table_4_has_both_decodings_with_their_rows_beside_the_papers(no_figures):
     tables = report(t5(result(120, variables="fresh"), result(8), result(50, 100, "gen")))
     table = tables[TABLE_4]
-    assert list(column(table).items()) == [(f"{PAPERS}, greedy", "4.0"), (f"{PAPERS}, fresh variables", "60.0")]
-    assert table[f"{PAPERS}, greedy: correct/total"]["subject PP"] == "50/100"
-    assert table[f"{PAPERS}, greedy: 95% interval"]["subject PP"] == "40.4 to 59.6"
-    assert table["published: paper T5-small"] == {"seeds": "", "subject PP": "22", "all gen": "", "test": "31"}
-    ran = ["recogs_v1", "0", "the paper's recipe", "a CPU, 2 threads", "1,000 of 1,000 (100.0%)", "10.0 min"]
-    assert list(tables["Runs"][PAPERS].values()) == ran
+    assert list(column(table).items()) == [(f"{T5}, greedy", "4.0"), (f"{T5}, fresh variables", "60.0")]
+    assert table[f"{T5}, greedy: rows"]["obj pp to subj pp"] == "100"
+    assert table[f"{T5}, greedy: 95% interval"]["obj pp to subj pp"] == "40.4 to 59.6"
+    assert list(table["published: paper T5-small"].values()) == ["", "22", "", "31"]
+    ran = ["recogs_v1", "0", "epochs=4, lr=0.0003, batch_size=64", "a CPU, 8 cores", "1,000 of 1,000", "10.0 min"]
+    assert list(tables["Runs"][T5].values()) == ran
 
 
 def test_seeds_are_pooled_only_where_they_were_scored_alike(no_figures):
     seeds = [t5(result(20)), t5(result(40), seed=1), t5(result(60, ignore_case=True), seed=2)]
     tables = report(*seeds, t5(result(5, 10, limit=10), seed=3), t5(result(80, metric="f1"), seed=4))
-    assert column(tables[TABLE_4]) == {
-        f"{PAPERS}, greedy, seed 0 and 1": "15.0 ± 7.1",
-        f"{PAPERS}, greedy, ignoring case, seed 2": "30.0",
+    assert column(tables[TABLE_4]) == {f"{T5}, greedy": "15.0 ± 7.1", f"{T5}, greedy, ignoring case": "30.0"}
+    assert list(column(tables[TABLE_4], "seeds").values()) == ["0, 1", "2"]
+    assert tables[f"{TABLE_4}, on samples of the rows"][f"{T5}, greedy: rows"] == {"seeds": "", "all test": "10"}
+    assert list(tables["Conjunct F1 on recogs_v1"])[1] == f"{T5}, greedy"  # and nothing published
+
+
+def test_a_sample_and_other_gold_of_one_name_stand_apart(no_figures):
+    samples = result(5, 10, limit=10), result(5, 20, limit=20)
+    _, *tables = report(t5(*samples, result(20)), t5(result(40, checksum="edited"), seed=1)).items()
+    assert {title.removeprefix(TABLE_4): column(table)[f"{T5}, greedy"] for title, table in tables} == {
+        "": "10.0",
+        " (another file, edited)": "20.0",
+        ", on samples of the rows": "25.0",
     }
-    sample = tables[f"{TABLE_4}, on samples of the rows"]
-    assert sample[f"{PAPERS}, greedy, seed 3: correct/total"]["test"] == "5/10"
-    assert list(tables["Conjunct F1 on recogs_v1"])[1] == f"{PAPERS}, greedy, seed 4"  # and nothing published
 
 
-def test_a_sample_gives_way_to_all_rows_and_other_gold_of_one_name_stands_apart(no_figures):
-    tables = report(t5(result(5, 10, limit=10), result(20)), t5(result(40, checksum="edited"), seed=1))
-    assert list(tables) == ["Runs", TABLE_4, f"{TABLE_4} (another file, edited)"]
-    assert list(column(tables[TABLE_4]).values()) == ["10.0"]
-
-
-@pytest.mark.parametrize(
-    "changes", [{"lr": 0.5}, {"trim_vocab": True}, {"max_steps": 9}, {"init": "random"}, {"size": "large"}]
-)
-def test_only_the_papers_recipe_is_called_so(no_figures, changes):
-    assert "paper's recipe" not in repr(report(t5(result(1), **changes)))
+def test_every_category_is_in_some_table(no_figures):
+    categories = {f"kind{i}": result(i)["overall"] for i in range(14)}
+    report(t5(result(1, split="gen", categories=categories)))
+    headers = [line for line in Path("report/tables.md").read_text("utf-8").splitlines() if "| kind" in line]
+    assert [line.count("kind") for line in headers] == [6, 6, 2]
 
 
 def test_systems_of_one_name_are_told_apart_and_none_is_lost(no_figures):
     edited = t5(result(6), lr=0.2) | {"name": "smoothed", "finished": "later"}  # the same flags, but other code
     table = report(t5(result(2), lr=0.1), t5(result(4), lr=0.2), edited)[TABLE_4]
-    assert {name.split("recipe, ")[1]: cell for name, cell in column(table).items()} == {
-        "lr 0.1, greedy": "1.0",
-        "lr 0.2, run t5, greedy": "2.0",
-        "lr 0.2, run smoothed, greedy": "3.0",
+    assert column(table) == {
+        "T5-small verbatim (smoothed), greedy": "3.0",
+        "T5-small verbatim (t5, no. 1), greedy": "1.0",
+        "T5-small verbatim (t5, no. 2), greedy": "2.0",
     }
 
 
 def test_an_unfinished_score_never_passes_for_a_finished_one(no_figures):
     early, late = (result(steps, unfinished={"steps": steps, "of": 1000}) for steps in (20, 30))
     table = report(t5(early, result(100)), t5(early, late, seed=1) | {"finished": False})[TABLE_4]
-    assert column(table) == {f"{PAPERS}, greedy": "50.0", f"{PAPERS}, unfinished, at step 30, greedy": "15.0"}
+    assert column(table) == {
+        "T5-small verbatim (t5, no. 1), greedy": "50.0",
+        "T5-small verbatim, unfinished (t5, no. 2), at step 30, greedy": "15.0",
+    }
 
 
 def test_tables_1_to_3_and_each_kind_of_language_model(no_figures):
@@ -172,14 +176,15 @@ def test_tables_1_to_3_and_each_kind_of_language_model(no_figures):
     kinds = [(name, "bert", t5_load.BERT_TINY) for name in ("paper", "continued")]
     kinds.append(("pretrained", "t5", t5_load.T5_NAMES["base"]))
     flags = [{"recipe": r, "arch": arch, "model": model} | asdict(train_mlm.RECIPES[r]) for r, arch, model in kinds]
-    tables = list(report(*(bert | {"flags": each} for each in flags)).values())
-    names = ["BERT-tiny, the paper's recipe", "BERT-tiny, continued", "T5-base, pretrained"]
+    tables = list(report(*(bert | {"flags": each, "name": each["recipe"]} for each in flags)).values())
+    names = ["BERT-tiny from random weights (paper)", "BERT-tiny continued (continued)"]
+    names.append("T5-base pretrained (pretrained)")
     cells = bert["surprisal"]["generated"]["cells"]
     control = cells["embedded_subject_pp"]["1"]["word"][0]
-    assert column(tables[1], "control") == {"published": ""} | dict.fromkeys(names, f"{control:.2f}")
-    assert tables[2]["published"]["depth 4"] == "9.51"
+    assert column(tables[1], "control") == dict.fromkeys(names, f"{control:.2f}")
+    assert tables[2]["published, with no unit"]["depth 4"] == "9.51"
     assert tables[3][names[0]]["control for 6"] == f"{cells['pp_moved']['6']['word'][0]:.2f}"
-    assert tables[3][names[0]]["probes"] == "2"
+    assert tables[3][f"{names[0]}: rows"]["depth 1"] == "2"
 
 
 def test_the_records_of_every_release_open(no_figures):
@@ -192,7 +197,7 @@ def test_the_records_of_every_release_open(no_figures):
 
 
 def test_own_data_has_its_table_with_seeds_and_conditions(no_figures, capsys):
-    names = [predictions(capsys, "llm-seed1"), predictions(capsys, "llm-seed2", "--gold", MINI / "test.tsv")]
+    names = [predictions(capsys, "llm-seed1"), predictions(capsys, "llm-seed2")]
     names.append(predictions(capsys, "loud", "--data", MINI, "--ignore-case", "--verdicts", "v.tsv", spell=str.upper))
     names.append(predictions(capsys, "chat", "--data", MINI, "--extract", spell="`{}`".format))
     names.append(predictions(capsys, "wrong", "--data", MINI, "--missing", "wrong", rows=2))
@@ -206,8 +211,8 @@ def test_own_data_has_its_table_with_seeds_and_conditions(no_figures, capsys):
         "chat, answers extracted": "100.0",
         "wrong": "20.0",
     }
-    assert tables["mini, only on the rows that have a prediction"]["skip: correct/total"]["test"] == "2/2"
-    assert column(tables["v.tsv"], "all rows") == {"v, ignoring case": "100.0"}
+    assert tables["mini, only on the rows that have a prediction"]["skip [1]: rows"]["all test"] == "2"
+    assert column(tables["v.tsv"], "all rows") == {"v, ignoring case [1]": "100.0"}
 
 
 def test_the_json_of_runs_has_a_line_for_each_seed_and_both_decodings(no_figures):
@@ -218,18 +223,26 @@ def test_the_json_of_runs_has_a_line_for_each_seed_and_both_decodings(no_figures
         lines.append(result(0, **about, fresh_variables=result(100 + 20 * seed, variables="fresh", **about)))
     Path("mine.json").write_text("".join(json.dumps(line) + "\n" for line in lines))
     main(["mine.json"])
-    assert column(read_tables()[TABLE_4]) == {"mine, greedy": "0.0 ± 0.0", "mine, fresh variables": "55.0 ± 7.1"}
+    assert column(read_tables()[TABLE_4]) == {
+        "mine (runs/t5), greedy": "0.0 ± 0.0",
+        "mine (runs/t5), fresh variables": "55.0 ± 7.1",
+    }
 
 
-def test_verdicts_join_a_run_with_their_rows_and_a_part_stands_apart(no_figures, stored):
-    lines = Path("runs/tagger/predictions-gen-limit1.tsv").read_text().splitlines(keepends=True)
-    Path("all.tsv").write_text("".join(lines))
-    Path("some.tsv").write_text("".join(lines[:4]))
-    main(["runs/tagger", "all.tsv", "some.tsv"])
-    whole, part = (column(table, "all gen") for title, table in read_tables().items() if title.startswith("Semantic"))
-    assert [name.split(" [")[0] for name in whole] == ["t5 tagger", "all"]
-    assert len(set(whole.values())) == 1
-    assert list(part) == ["some"]
+def test_files_of_one_name_stay_apart(no_figures):
+    for folder, correct in ("a", 20), ("b", 40):
+        Path(folder).mkdir()
+        Path(folder, "llm.json").write_text(json.dumps(result(correct)))
+    main(["a", "b"])
+    assert column(read_tables()[TABLE_4]) == {"a/llm": "10.0", "b/llm": "20.0"}
+
+
+def test_a_file_of_verdicts_has_its_own_table(no_figures, stored):
+    shutil.copy("runs/tagger/predictions-gen-limit1.tsv", "all.tsv")
+    main(["runs/tagger", "all.tsv"])
+    text = Path("report/tables.md").read_text("utf-8")
+    assert "match on all.tsv" in text and "| all rows |" in text and "| all gen |" in text
+    assert "| all gen | all rows |" not in text
 
 
 # ---------------------------------------------------------------- the page, its figures, and users' text
@@ -254,9 +267,9 @@ def test_the_page_is_whole_and_everything_on_it_says_how_it_was_scored(stored):
     assert page.count("src=") == page.count('src="data:') == len(drawn) == 2
     tables = read_tables()
     assert all("builtin corpus" in text for text in [*drawn.values(), *list(tables)[1:]])
-    for text in drawn["accuracy-by-category-builtin.svg"], *map(repr, list(tables.items())[4:]):
+    for text in drawn["figure-2.svg"], *map(repr, list(tables.items())[4:]):
         assert all(words in text for words in ("ignoring case", "it was trained on", "samples of the rows"))
-    assert NASTY in drawn["accuracy-by-category-builtin.svg"]
+    assert NASTY in drawn["figure-2.svg"]
 
 
 def test_the_two_decodings_over_training():
@@ -291,12 +304,12 @@ def test_it_needs_no_torch(stored):
 def test_it_reads_only_runs(no_figures, stored, fails, capsys):
     Path("results").mkdir()
     Path("results/t5.json").write_text(json.dumps(t5(result(1))))
-    Path("runs/benchmark.json").write_text('{"kind": "benchmark"}')
+    Path("runs/notes.json").write_text('{"mine": 1}')
     shutil.copytree("runs/mlm", Path("runs/tagger", runs.STAGING))
     for places in [], ["."]:
         main(places)
-        assert list(read_tables()["Runs"]) == ["note", "bert, converged", "t5 tagger"]
-    assert "benchmark.json" not in capsys.readouterr().err
+        assert list(read_tables()["Runs"]) == ["note", "bert converged (mlm)", "t5 tagger (tagger)"]
+    assert "notes.json is left out" in capsys.readouterr().err
     shutil.rmtree("runs")
     assert "runs does not exist" in fails(main)
 
@@ -332,27 +345,13 @@ def test_a_file_of_the_users_is_never_replaced(no_figures, stored, fails, name, 
 
 def test_our_stale_figures_go_and_the_users_stay(stored, monkeypatch):
     main(["runs/mlm"])
-    shutil.copy("report/surprisal-by-depth-builtin.svg", "report/for-my-talk.svg")
+    shutil.copy("report/figure-1.svg", "report/for-my-talk.svg")
     main(["--compare", "runs/tagger", "runs/tagger"])
     assert len(list(Path("report").glob("*.svg"))) == 2
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     main(["runs/tagger"])
     assert [path.name for path in Path("report").glob("*.svg")] == ["for-my-talk.svg"]
     assert Path("report/comparison.md").exists()
-
-
-def test_a_report_folder_of_an_earlier_release_is_written_into(no_figures, stored):
-    image = f'<img alt="curves" src="data:image/svg+xml;base64,{base64.b64encode(b"<svg/>").decode()}">'
-    old = {"index.html": f"<title>nanocogs report</title><h3>The paper&#x27;s figures beside ours</h3>{image}"}
-    old["tables.md"] = "## The paper's figures beside ours\n"
-    old["tables.csv"] = "The paper's figures beside ours\r\n"
-    old["tables.tex"] = "\\begin{table}[!htbp]\n\\centering\\scriptsize\\setlength{\\tabcolsep}{3pt}\n"
-    Path("report").mkdir()
-    for name, text in (old | {"curves.svg": "<svg/>", "mine.svg": "<svg/>"}).items():
-        Path("report", name).write_bytes(text.encode())
-    main([])
-    assert "Runs" in read_tables()
-    assert [path.name for path in Path("report").glob("*.svg")] == ["mine.svg"]
 
 
 # ---------------------------------------------------------------- records

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from nanocogs.report.stats import half_width, holm, pooled, sign_test, t_value
+from nanocogs.report.stats import Estimate, half_width, holm, pooled, sign_test, t_value
 from nanocogs.tables import mean_interval, paired_test, percent, wilson
 
 
@@ -36,8 +36,10 @@ def test_seeds_widen_an_interval():
 
 
 def test_seeds_that_agree_keep_the_interval_of_their_rows():
-    assert pooled([(100, 72, 100)]) == pooled([(100, 72, 100)] * 3) == pytest.approx((100, 72, 100))
-    assert pooled([(1, 1, 1), (3, 3, 3)]) == pytest.approx((2, 2 - 12.706, 2 + 12.706), abs=1e-3)
+    perfect = Estimate(100, 72, 100, 10)
+    assert pooled([perfect]) == pooled([perfect] * 3) == pytest.approx(perfect)
+    exact = [Estimate(1, 1, 1, 10), Estimate(3, 3, 3, 10)]
+    assert pooled(exact) == pytest.approx((2, 0, 2 + 12.706, 10), abs=1e-3)
 
 
 def test_the_sign_test_and_holms_correction():

@@ -8,28 +8,15 @@ python -m nanocogs report --compare A B            two runs, two groups of seeds
 """
 
 import importlib.util
-import re
-from collections import Counter
 from pathlib import Path
-from typing import Any
 
-from nanocogs import files, published
+from nanocogs import downloads, files
 from nanocogs.cli import Argv, Flags, UserError, command, notice
-from nanocogs.report import accuracy, compare, folder, formats, records, surprisal, systems
-from nanocogs.report.formats import Figure, Section
-from nanocogs.report.systems import System, grouped
-from nanocogs.tables import Table
+from nanocogs.files import Record
+from nanocogs.report import compare, formats, grids, records, systems
+from nanocogs.tables import Table, percent
 
-PAPER = (
-    'The paper is Jabbar and Kapur\'s "A case for pre-training in Compositional Generalization tasks". It studies '
-    'structures that training lacks: a prepositional phrase (PP) on the subject, as in "The cat on a mat slept", and '
-    "deeply nested clauses (CPs) or PPs."
-)
-SURPRISAL = "A probe is a sentence with one word to predict. Its surprisal is -log2 of that word's probability."
-ACCURACY = (
-    "A parser writes each sentence's meaning. The rows of test are like those of training, and the rows of gen differ "
-    "on purpose. Greedy decoding is the paper's. With fresh variables, all unused variable numbers count as one choice."
-)
+LIST = ".nanocogs-report"  # in the --out folder, a line for each file that we wrote: its check sum and its name
 
 
 @command
@@ -48,74 +35,71 @@ def main(argv: Argv = None) -> None:
         raise UserError("--compare takes two names, and only --evaluation and --out; quote a pattern")
 
     if args.compare:
-        tables, differing = compare.compare(args.compare, args.evaluation)
-        texts = {"comparison.md": formats.markdown(tables[0]), "comparison.tsv": files.tsv(differing, guard=True)}
+        table, differing = compare.compare(args.compare, args.evaluation)
+        texts = {"comparison.md": formats.markdown(table), "comparison.tsv": files.tsv(differing, guard=True)}
+        tables = [table]
     elif args.record:
         return records.write(records.load(args.places or [Path("runs")]), args.record)
     else:
-        sections = sections_of(systems.group(records.load(args.places or [Path("runs")])))
-        tables = [part for section in sections for part in section.parts if isinstance(part, Table)]
-        texts = files_of(sections)
-    folder.write(args.out, texts)
+        parts, folded = contents(*records.find(args.places or [Path("runs")]))
+        tables = [part for part in parts if isinstance(part, Table)]
+        texts = formats.files_of(parts, folded)
+    write(args.out, texts)
     print("\n".join(table.text() for table in tables), end="")
     notice(f"wrote {args.out / next(iter(texts))}, and {len(texts) - 1} more beside it")
 
 
-def sections_of(everything: list[System]) -> list[Section]:
-    """What was run, and then a section for each experiment and data set, with the paper's data first."""
-    if not importlib.util.find_spec("matplotlib"):
+def contents(runs: list[Record], outside: dict[Path, list[Record]]) -> tuple[list[Table | str], list[Table]]:
+    """The page's tables and SVG figures in their order, and the tables of further categories."""
+    can_draw = importlib.util.find_spec("matplotlib")
+    if can_draw:
+        from nanocogs.report import figures
+    else:
         notice("matplotlib is not installed, so the report has tables and no figures")
-    drawn = Counter[str]()
-    sections = [Section("What was run", PAPER, [systems.what_was_run(everything)], [])]
+    everything = systems.group(runs)
+    parts: list[Table | str] = [systems.what_was_run(everything)] if runs else []
+    folded = []
 
     language_models = [system for system in everything if system.runs[0]["kind"] == "mlm"]
-    for models in grouped(language_models, lambda system: systems.trained_on(system.runs[0])):
-        data_name = systems.trained_on(models[0].runs[0])
-        if tables := surprisal.tables(models):
-            figure = draw("surprisal_by_depth", data_name, drawn, models)
-            sections.append(Section(f"Surprisal on {systems.in_words(data_name)}", SURPRISAL, [*tables, *figure], []))
+    for models in systems.grouped(language_models, lambda system: systems.trained_on(system.runs[0])):
+        parts += [formats.table_of(grid, "{:.2f}".format) for grid in grids.of_surprisal(models)]
+        if can_draw:
+            parts += map(figures.surprisal_by_depth, models)
 
-    scores = accuracy.scores([system for system in everything if system.runs[0]["kind"] != "mlm"])
-    scores.sort(key=lambda score: (score.gold != published.DATA, score.gold))
-    for number, of_one_gold in enumerate(grouped(scores, lambda score: score.gold)):
-        sections.append(accuracy_section(of_one_gold, "" if number else ACCURACY, drawn))
-    return sections
-
-
-def accuracy_section(scores: list[accuracy.Score], introduction: str, drawn: Counter[str]) -> Section:
-    data_name = accuracy.gold_of(scores[0].first)
-    parts: list[Table | Figure] = []
-    for view in map(accuracy.overview, accuracy.by_table(scores)):
-        if view.ours:
-            parts.append(accuracy.main_table(view))
-        if set(view.columns) - set(accuracy.TOTALS.values()):
-            parts += draw("accuracy_by_category", data_name, drawn, view)
-    for system in {id(score.system): score.system for score in scores}.values():
-        for run in system.runs:
-            scored = accuracy.snapshots(run)
-            if len(set(map(accuracy.step_of, scored))) > 1 and accuracy.gold_of(scored[0]) == data_name:
-                parts += draw("decodings_over_training", data_name, drawn, run, system.name)
-    detailed = [score for score in scores if len(score.first["categories"]) > 1 or score.first.get("category")]
-    return Section(f"Accuracy on {scores[0].gold}", introduction, parts, list(map(accuracy.category_table, detailed)))
+    parsers = [(system, run) for system in everything for run in system.runs if run["kind"] == "parser"]
+    scores = [score for system, run in parsers for score in grids.of_run(system, run)]
+    for path, lines in outside.items():
+        one_folder = all(other.parent == path.parent for other in outside)  # or else its folder is a part of its name
+        scores += grids.of_file(path.stem if one_folder else path.with_suffix("").as_posix(), lines)
+    for grid in grids.of_accuracy(scores):
+        first, *others = grids.pages(grid)
+        parts.append(formats.table_of(first, percent))
+        if can_draw and set(first.columns).difference(grids.TOTALS):
+            parts.append(figures.accuracy_by_category(first))
+        folded += [formats.table_of(other, percent) for other in others]
+    for system, run in parsers:
+        if can_draw and len(set(map(grids.step_of, grids.snapshots(run)))) > 1:
+            parts.append(figures.decodings_over_training(run, system.name))
+    return parts, folded
 
 
-def draw(kind: str, data_name: str, drawn: Counter[str], *subject: Any) -> list[Figure]:
-    """By the function of that name in figures.py. `drawn` counts the names, so that each file gets its own."""
-    if not importlib.util.find_spec("matplotlib"):
-        return []
-    from nanocogs.report import figures
-
-    name = re.sub(r"[^a-z0-9_]+", "-", f"{kind.replace('_', '-')} {data_name.lower()}")[:80].strip("-")
-    drawn[name] += 1
-    return [Figure(name if drawn[name] == 1 else f"{name}.{drawn[name]}", getattr(figures, kind)(*subject))]
-
-
-def files_of(sections: list[Section]) -> dict[str, str]:
-    parts = [part for section in sections for part in [*section.parts, *section.folded]]
-    tables = [part for part in parts if isinstance(part, Table)]
-    texts = {"index.html": formats.page(sections)}
-    texts["tables.md"] = "\n".join(map(formats.markdown, tables))
-    tens = ["\n".join(map(formats.latex, tables[i : i + 10])) for i in range(0, len(tables), 10)]
-    texts["tables.tex"] = "\\clearpage\n".join(tens)  # LaTeX stops when too many tables wait for a page
-    texts["tables.csv"] = "\n".join(map(formats.csv, tables))
-    return texts | {f"{part.name}.svg": part.svg for part in parts if isinstance(part, Figure)}
+def write(folder: Path, texts: dict[str, str]) -> None:
+    """Write these files, by name, or none of them. Only one that is still as we wrote it is replaced or deleted."""
+    folder.mkdir(parents=True, exist_ok=True)
+    listed = files.decode((folder / LIST).read_bytes(), folder / LIST).splitlines() if (folder / LIST).exists() else []
+    ours = []
+    for checksum, _, name in (line.partition(" ") for line in listed):
+        path = folder / name
+        if path.name == name and path.is_file() and checksum in downloads.blob_ids(path.read_bytes()):
+            ours.append((checksum, name))
+    names = {name for _, name in ours}
+    if foreign := [folder / name for name in texts if (folder / name).exists() and name not in names]:
+        raise UserError(f"{foreign[0]} would be replaced, and may be yours: move {folder}, or choose another --out")
+    # The list comes first, with the old files and the new, so that a kill leaves none of them unclaimed.
+    ours += [(downloads.blob_id(text.encode()), name) for name, text in texts.items()]
+    files.write_text(folder / LIST, "".join(f"{checksum} {name}\n" for checksum, name in sorted(set(ours))))
+    for name in names - texts.keys():
+        if name.endswith(".svg") and "index.html" in texts:  # a figure that the new page does not have
+            (folder / name).unlink()
+    for name, text in texts.items():
+        files.write_text(folder / name, text)

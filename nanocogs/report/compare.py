@@ -2,6 +2,7 @@
 
 import glob
 import math
+import re
 from collections import Counter
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -12,30 +13,20 @@ from nanocogs import published, runs
 from nanocogs.cli import UserError, notice
 from nanocogs.datasets.predictions import read_verdicts
 from nanocogs.files import Record
-from nanocogs.report import accuracy, records, stats, systems, verdicts
-from nanocogs.results import METRICS, Verdict
+from nanocogs.report import grids, records, stats, systems
+from nanocogs.results import Verdict
 from nanocogs.tables import Table, Z, percent
 
-TITLE = "B against A, on the same rows"
 COLUMNS = ["category", "sentence", "A right", "B right", "gold", "A (first seed)", "B (first seed)"]
-SHOWN = 10  # of the rows that differ; a file has them all
 LOCKED = published.ACCURACY["slog"].percent.keys() - {"overall"}  # the categories of gen rows that may not be shown
-UNUSUAL = "ignore_case", "max_length", "category", "skip", "step", "unfinished"  # such an evaluation must be named
 Key = tuple[str, str, int]  # sentence, category, and which of their copies
 Side = list[dict[Key, Verdict]]  # for each seed
 
 
 def _verdict_file(run: Record, evaluation: str | None) -> Path:
-    """A run's evaluation of this name; or else its largest plain one of gen, or of test, greedy if there is one."""
-    own = run["data"]["checksums"]
-    plain = []
-    for name, result in run["scores"].items():
-        split = result["split"]
-        is_own = split in ("gen", "test") and result.get("checksum", own.get(split)) == own.get(split)
-        is_usual = result["metric"] == ("semantic" if result.get("lfs", True) else "string")
-        if is_own and is_usual and not any(map(result.get, UNUSUAL)):
-            is_greedy = accuracy.decoding(run, result) in ("", "greedy")
-            plain.append((split == "gen", is_greedy, result["overall"]["total"], -len(name), name))
+    """A run's evaluation of this name; or else its largest of gen, or of test, that had no flag but --limit."""
+    names = [name for name in run["scores"] if re.fullmatch(r"(gen|test)(-limit\d+)?", name)]
+    plain = [(name.startswith("gen"), run["scores"][name]["overall"]["total"], name) for name in names]
     name = evaluation or (max(plain)[-1] if plain else "")
     if name not in run["scores"]:
         has = f"--evaluation can be {', '.join(run['scores'])}" if run["scores"] else "run evaluate.py on it"
@@ -57,23 +48,15 @@ def _files(name: str, evaluation: str | None) -> list[Path]:
     if len(several := systems.group(folders.values())) > 1:
         raise UserError(f"{name} holds runs that are not seeds of one system: {several[0].name}; and {several[1].name}")
     paths = [_verdict_file(folders[p], evaluation) if p in folders else p for p in dict.fromkeys(places)]
-    if len({_how(path) for path in paths} - {""}) > 1:
-        raise UserError(f"the seeds of {name} were not scored alike: name one way with --evaluation")
     notice(f"{name} is {', '.join(map(str, paths))}")
     return paths
 
 
-def _how(path: Path) -> str:
-    """What a run has recorded of this file, in words."""
-    result = verdicts.recorded(path)
-    if not result or not (path.parent / "run.json").exists():
-        return ""
-    run = runs.read(path.parent)
-    words = [f"{METRICS[result['metric']].lower()} on {systems.in_words(accuracy.gold_of(result))}"]
-    words += [accuracy.decoding(run, result), *accuracy.conditions(result)]
-    words.append("with --allow-overlap" if run["allow_overlap"] else "")
-    words.append(f"at step {accuracy.step_of(result):,}" if accuracy.step_of(result) else "")
-    return ", ".join(filter(None, words))
+def _how(paths: list[Path]) -> str:
+    """How a side was scored, as far as its runs have recorded it."""
+    known = [(path.stem, records.recorded(path)) for path in paths]
+    ways = [grids.label(f"{stem}: {grids.title(result)}", result) for stem, result in known if result]
+    return "; ".join(dict.fromkeys(ways)) or "verdicts as given"
 
 
 def _by_row(judged: list[Verdict]) -> dict[Key, Verdict]:
@@ -88,10 +71,10 @@ def _by_row(judged: list[Verdict]) -> dict[Key, Verdict]:
 
 def _refuse_unlike(files: dict[Path, dict[Key, Verdict]], keys: list[Key]) -> None:
     """A difference in the gold or in the metric would pass for one between the systems."""
-    metrics = {verdicts.metric_of(path, list(rows.values())): path for path, rows in files.items()}
+    metrics = {records.metric_of(path, list(rows.values())): path for path, rows in files.items()}
     if len(known := [f"{path} has --metric {metric}" for metric, path in metrics.items() if metric]) > 1:
         raise UserError(f"the metric differs: {' and '.join(known)}; score both in one way")
-    if len({result.get("ignore_case") for result in map(verdicts.recorded, files) if result}) > 1:
+    if len({result.get("ignore_case") for result in map(records.recorded, files) if result}) > 1:
         raise UserError("the metric differs: only some were scored with --ignore-case; score both in one way")
     (first, reference), *others = files.items()
     for path, rows in others:
@@ -131,8 +114,8 @@ def _differing(a: Side, b: Side, shared: set[Key]) -> list[list[str]]:
     return rows
 
 
-def compare(names: list[str], evaluation: str | None) -> tuple[list[Table], list[list[str]]]:
-    """The tables to show, and every row on which the two differ, under a header."""
+def compare(names: list[str], evaluation: str | None) -> tuple[Table, list[list[str]]]:
+    """The table, and every row on which the two differ, under a header."""
     sides = [_files(name, evaluation) for name in names]
     files = {path: _by_row(read_verdicts(path)) for side in sides for path in side}
     a, b = ([files[path] for path in side] for side in sides)
@@ -147,16 +130,10 @@ def compare(names: list[str], evaluation: str | None) -> tuple[list[Table], list
     cells, p = difference(a, b, keys)
     rows.append(["(overall)", *cells, f"{p:.2g}"])
     header = ["category", "rows", "A %", "B %", "B minus A", "95% interval", "A better", "B better", "p"]
-    a_is, b_is = (f"{name} ({_how(side[0]) or 'verdicts as given'})" for name, side in zip(names, sides, strict=True))
-    note = f"A is {a_is} and B is {b_is}. p is from an exact sign test on the rows that differ, with Holm's "
-    note += f"correction for {len(found)} categories."
+    note = f"A is {names[0]} ({_how(sides[0])}) and B is {names[1]} ({_how(sides[1])}). "
+    note += f"p is from an exact sign test on the rows that differ, with Holm's correction for {len(found)} categories."
     if (most := max(map(len, a + b))) > len(keys):
         note += f" Only the {len(keys):,} rows that all have are compared; one has {most:,}."
     if len(a + b) > 2:
         note += f" With {len(a)} and {len(b)} seeds, p is of these runs alone; the interval also covers other seeds."
-    tables = [Table(TITLE, header, rows, note)]
-
-    if differing := _differing(a, b, set(keys)):
-        shortest = [row[:4] for row in sorted(differing, key=lambda row: len(row[1]))[:SHOWN]]
-        tables.append(Table(f"The shortest of the {len(differing):,} rows that differ", COLUMNS[:4], shortest, left=2))
-    return tables, [COLUMNS, *differing]
+    return Table("B against A, on the same rows", header, rows, note), [COLUMNS, *_differing(a, b, set(keys))]

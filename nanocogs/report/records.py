@@ -1,39 +1,55 @@
 """Find what is to be reported: run folders, their records, and scores made elsewhere. Write a run's record."""
 
+import argparse
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from nanocogs import files, runs
+import data
+import evaluate
+from nanocogs import downloads, files, runs
 from nanocogs.cli import UserError, notice
 from nanocogs.datasets.predictions import read_verdicts
 from nanocogs.files import Record
-from nanocogs.report import verdicts
+from nanocogs.results import Verdict
 
-SEED = re.compile(r"[-_. ]?seed[-_]?(\d{1,9})")  # in the name of a file or folder
 TALLY = {"correct": int, "total": int, "percent": int | float, "low": int | float, "high": int | float}
-GOLD = {"gold": str, "split": str | None, "benchmark": str | None}
-RESULT = runs.SCORES | GOLD | {"overall": TALLY}
+RESULT = runs.SCORES | {"gold": str, "split": str | None, "benchmark": str | None, "overall": TALLY}
 
 
 def load(places: Sequence[Path]) -> list[Record]:
-    """Runs that are finished or scored, and then outside scores. A run folder stands in for the record made of it."""
-    found = [record for path in _paths(places) for record in _read(path, named=path in places)]
-    outside = [record for record in found if record["kind"] == "outside"]
-    ours = [record for record in found if record["kind"] != "outside"]
+    """The runs that are finished or scored."""
+    return find(places)[0]
+
+
+def find(places: Sequence[Path]) -> tuple[list[Record], dict[Path, list[Record]]]:
+    """Those runs, and the results in each file of scores. A run folder stands in for the record made of it."""
+    found = []
+    outside = {}
+    for path in _paths(places):
+        if path.name == "run.json":
+            found.append(read_folder(path.parent))
+        elif path.suffix not in (".json", ".jsonl"):
+            outside[path] = [_checked_result(recorded(path) or _summarize(path), path)]
+        elif (objects := _objects(path)) and "curve" in objects[0]:
+            found += [_checked_run(runs.upgrade(record, path), path) for record in objects]
+        elif objects and "categories" in objects[0]:
+            outside[path] = [_checked_result(result, path) for result in objects]
+        elif path in places:
+            raise UserError(f"{path} is neither a run's record nor the output of evaluate.py --json")
+        else:
+            notice(f"{path} is left out: it holds no run and no scores")
     kept: list[Record] = []
-    for record in sorted(ours, key=lambda record: ("folder" not in record, not record["finished"])):
+    for record in sorted(found, key=lambda record: ("folder" not in record, not record["finished"])):
         if not record["finished"] and not record["scores"]:
             notice(f"{record['name']} is left out: it is unfinished, and has no score")
         elif "folder" in record or not any(_gives_way(record, other) for other in kept):
             kept.append(record)
-    for result in (result for record in outside for result in record["scores"].values()):
-        _join(result, kept + outside)
-    if not kept + outside:
+    if not kept and not outside:
         raise UserError(f"no finished runs, records or scores in {', '.join(map(str, places))}")
-    return kept + outside
+    return kept, outside
 
 
 def _paths(places: Sequence[Path]) -> list[Path]:
@@ -52,25 +68,6 @@ def _paths(places: Sequence[Path]) -> list[Path]:
     return list({path.resolve(): path for path in paths}.values())
 
 
-def _read(path: Path, named: bool) -> list[Record]:
-    if path.name == "run.json":
-        return [read_folder(path.parent)]
-    if path.suffix not in (".json", ".jsonl"):
-        return _outside(path, [verdicts.recorded(path) or verdicts.summarize(path)])
-    objects = _objects(path)
-    if objects and all("curve" in value for value in objects):
-        return [_checked(runs.upgrade(value, path), path) for value in objects]
-    if objects and all("categories" in value for value in objects):
-        return _outside(path, objects)
-    fault = f"{path} is neither a run's record nor the output of evaluate.py --json"
-    if objects and objects[0].get("kind") == "benchmark":  # timings
-        return []
-    if named:
-        raise UserError(fault)
-    notice(f"{fault}, and is left out")
-    return []
-
-
 def _objects(path: Path) -> list[Record]:
     """The file's JSON object, or that of each line; or none, if it holds anything else."""
     try:
@@ -85,15 +82,20 @@ def read_folder(folder: Path) -> Record:
     record: Record = runs.summary(folder) | {"folder": folder}
     if re.fullmatch(r"seed\d+", record["name"]):  # --seeds calls every first run seed0
         record["name"] = f"{folder.resolve().parent.name}-{record['name']}"
-    return _checked(record, folder)
+    return _checked_run(record, folder)
 
 
-def _checked(record: Record, path: Path) -> Record:
+def _checked_result(result: Record, path: Path) -> Record:
+    files.shaped(result, RESULT, path)
+    files.shaped(result["categories"], dict.fromkeys(result["categories"], TALLY), path)
+    return result
+
+
+def _checked_run(record: Record, path: Path) -> Record:
     """If an unfinished run does not say how far it has come, its curve does."""
     files.shaped(record, {"name": str, "curve": list, "scores": dict}, path)
-    files.shaped(record["scores"], dict.fromkeys(record["scores"], RESULT), path)
-    for result in record["scores"].values():
-        files.shaped(result["categories"], dict.fromkeys(result["categories"], TALLY), path)
+    for result in files.shaped(record["scores"], dict.fromkeys(record["scores"], dict), path).values():
+        _checked_result(result, path)
     if record["kind"] == "mlm" and record["finished"]:
         files.shaped(record, {"surprisal": {"generated": {"cells": dict}}}, path)
     if not record["finished"] and not record["steps"] and record["curve"]:
@@ -102,51 +104,34 @@ def _checked(record: Record, path: Path) -> Record:
     return record
 
 
-# ---------------------------------------------------------------- scores made elsewhere
+def recorded(path: Path) -> Record:
+    """The result that lies beside a run's own file of verdicts. Any other file has none."""
+    beside = runs.measurements(path.parent, "scores").get(path.stem.removeprefix("predictions-"))
+    return files.read_json(beside) if beside and path.name.startswith("predictions-") else {}
 
 
-def _outside(path: Path, results: list[Record]) -> list[Record]:
-    """Results in the shape of records, named after their file. Names that differ only in a "seed3" are seeds."""
-    records: dict[tuple[str, str], Record] = {}
-    for number, result in enumerate(results):
-        run = result.get("run", {})  # of evaluate.py --run
-        name = SEED.sub("", path.stem) or path.resolve().parent.name
-        if not run and any(earlier.get("checksum") == result.get("checksum") for earlier in results[:number]):
-            name += f", line {number + 1}"  # it may be of any system
-        flags = {"arch": "outside", "model": run.get("model", ""), "target": run.get("target", "")}
-        flags |= {"run": SEED.sub("", run.get("folder", "")), "folder": SEED.sub("", str(path.parent))}
-        record: Record = {"kind": "outside", "name": name, "flags": flags, "finished": True, "curve": [], "scores": {}}
-        record["seed"] = run.get("seed", int(["0", *SEED.findall(str(path))][-1]))
-        record["data"] = {"name": run.get("data", ""), "benchmark": None, "checksums": {}}
-        record |= {"steps": run.get("steps", 0), "full_steps": run.get("full_steps")}
-        record["allow_overlap"] = result.get("allow_overlap")
-        scores = records.setdefault((name, run.get("folder", "")), record)["scores"]
-        scores[str(number)] = result
-        if "fresh_variables" in result:
-            scores[f"{number}-fresh"] = result | {"variables": "fresh"} | result["fresh_variables"]
-    return [_checked(record, path) for record in records.values()]
+def metric_of(path: Path, verdicts: list[Verdict]) -> str | None:
+    """As its run has recorded, or else as far as the verdicts show."""
+    if result := recorded(path):
+        return result["metric"]
+    if any(0 < verdict.credit < 1 for verdict in verdicts):
+        return "f1"
+    if any(verdict.cause == "names or order" for verdict in verdicts):
+        return "string"
+    right = (verdict for verdict in verdicts if verdict.prediction and not verdict.cause)
+    return None if all(evaluate.string_match(v.row.lf, v.prediction, ignore_case=True) for v in right) else "semantic"
 
 
-def _join(result: Record, records: list[Record]) -> None:
-    """Give an outside result's gold the name that it has elsewhere: by its rows, or else by its check sum."""
-    known = [(record, label, other) for record in records for label, other in record["scores"].items()]
-    for record, label, other in sorted(known, key=lambda entry: entry[2]["overall"]["total"]):
-        path = Path(record.get("folder", ""), f"predictions-{label}.tsv")
-        missing = other["overall"]["total"] - result["overall"]["total"]
-        could_hold = "rows" in result and "folder" in record and missing >= 0 and path.exists()
-        if could_hold and result["rows"] <= {verdict.row[:2] for verdict in read_verdicts(path)}:
-            result |= {key: other.get(key) for key in (*GOLD, "checksum", "limit", "skip", "category")}
-            result |= {"missing": missing, "caveat": other["caveat"]}
-            return
-    # Gold that is renamed "with made-up words" keeps the check sum of its file.
-    as_filed = [other for *_, other in known if other["gold"].endswith(other["split"] or "")]
-    if result.get("checksum") and result in as_filed:
-        alike = [other for other in as_filed if other.get("checksum") == result["checksum"]]
-        first = min(alike, key=lambda other: (not other["split"], other is result or other["gold"] != result["gold"]))
-        result |= {key: first[key] for key in GOLD}
-
-
-# ---------------------------------------------------------------- writing records
+def _summarize(path: Path) -> Record:
+    """The result that evaluate.py --json would have given. Its gold is not known, so it is named after the file."""
+    verdicts = read_verdicts(path)
+    about = {"gold": path.name, "split": None, "benchmark": None, "checksum": downloads.blob_id(path.read_bytes())}
+    about["metric"] = metric_of(path, verdicts) or ("semantic" if data.has_lfs([v.row for v in verdicts]) else "string")
+    about["caveat"] = "A file of verdicts does not say which data it is of, or whether it has all the rows."
+    right = (verdict for verdict in verdicts if verdict.prediction and not verdict.cause)
+    ignore_case = any(evaluate.why(verdict.row.lf, verdict.prediction) == "letter case" for verdict in right)
+    flags = argparse.Namespace(ignore_case=ignore_case, limit=None, skip=None, category=None, errors=0)
+    return evaluate.summarize(verdicts, about, flags)
 
 
 def _without_paths(value: Any) -> Any:

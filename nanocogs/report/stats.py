@@ -3,10 +3,18 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, variance
+from typing import NamedTuple
 
 import numpy as np
 
 from nanocogs.tables import Z
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+    rows: int  # or probes
 
 
 def t_value(freedom: float) -> float:
@@ -30,11 +38,13 @@ def half_width(over_rows: float, *systems: Sequence[float]) -> float:
     return t_value(total**2 / doubt if doubt else math.inf) * math.sqrt(total)
 
 
-def pooled(seeds: Sequence[tuple[float, float, float]]) -> tuple[float, float, float]:
-    """From each seed's (figure, low, high), those of their mean. One seed keeps its own."""
-    figures, lows, highs = zip(*seeds, strict=True)
-    mean = fmean(figures)
-    return mean, mean - half_width(mean - fmean(lows), figures), mean + half_width(fmean(highs) - mean, figures)
+def pooled(seeds: Sequence[Estimate]) -> Estimate:
+    """The mean of per cents or of bits, with an interval that stays between 0 and 100. One seed keeps its own."""
+    values, lows, highs, rows = zip(*seeds, strict=True)
+    mean = fmean(values)
+    low = mean - half_width(mean - fmean(lows), values)
+    high = mean + half_width(fmean(highs) - mean, values)
+    return Estimate(mean, max(0, low), min(100, high), rows[0])
 
 
 def sign_test(wins: int, losses: int) -> float:
