@@ -90,7 +90,7 @@ def report(*kept):
     return read_tables()
 
 
-def column(table, heading="all test"):
+def column(table, heading="test overall"):
     """Our figures."""
     return {label: row[heading] for label, row in table.items() if f"{label}: rows" in table}
 
@@ -130,7 +130,7 @@ def test_seeds_are_pooled_only_where_they_were_scored_alike(no_figures):
     tables = report(*seeds, t5(result(5, 10, limit=10), seed=3), t5(result(80, metric="f1"), seed=4))
     assert column(tables[TABLE_4]) == {f"{T5}, greedy": "15.0 ± 7.1", f"{T5}, greedy, ignoring case": "30.0"}
     assert list(column(tables[TABLE_4], "seeds").values()) == ["0, 1", "2"]
-    assert tables[f"{TABLE_4}, on samples of the rows"][f"{T5}, greedy: rows"] == {"seeds": "", "all test": "10"}
+    assert tables[f"{TABLE_4}, on samples of the rows"][f"{T5}, greedy: rows"] == {"seeds": "", "test overall": "10"}
     assert list(tables["Conjunct F1 on recogs_v1"])[1] == f"{T5}, greedy"  # and nothing published
 
 
@@ -211,8 +211,8 @@ def test_own_data_has_its_table_with_seeds_and_conditions(no_figures, capsys):
         "chat, answers extracted": "100.0",
         "wrong": "20.0",
     }
-    assert tables["mini, only on the rows that have a prediction"]["skip [1]: rows"]["all test"] == "2"
-    assert column(tables["v.tsv"], "all rows") == {"v, ignoring case [1]": "100.0"}
+    assert tables["mini, only on the rows that have a prediction"]["skip [1]: rows"]["test overall"] == "2"
+    assert column(tables["v.tsv"], "overall") == {"v, ignoring case [1]": "100.0"}
 
 
 def test_the_json_of_runs_has_a_line_for_each_seed_and_both_decodings(no_figures):
@@ -241,8 +241,8 @@ def test_a_file_of_verdicts_has_its_own_table(no_figures, stored):
     shutil.copy("runs/tagger/predictions-gen-limit1.tsv", "all.tsv")
     main(["runs/tagger", "all.tsv"])
     text = Path("report/tables.md").read_text("utf-8")
-    assert "match on all.tsv" in text and "| all rows |" in text and "| all gen |" in text
-    assert "| all gen | all rows |" not in text
+    assert "match on all.tsv" in text and "| overall |" in text and "| gen overall |" in text
+    assert "| gen overall | overall |" not in text
 
 
 # ---------------------------------------------------------------- the page, its figures, and users' text

@@ -10,11 +10,11 @@ from nanocogs.report.stats import Estimate
 from nanocogs.report.systems import SEED, System, grouped, in_words, trained_on
 
 PAPERS = [name.replace("_", " ") for name in published.TABLE_4.percent if name != "test"]
-TOTALS = ["all gen", "all test", "all dev", "all rows"]
+TOTALS = ["gen overall", "test overall", "dev overall", "overall"]
 BIASED = "Its tags or rules were designed knowing the gaps that COGS tests."
 CONDITIONS = {"max_length": "at most {} tokens", "ignore_case": "ignoring case", "extract": "answers extracted"}
 CONDITIONS |= {"overlap": "including rows that it was trained on", "allow_overlap": "with --allow-overlap"}
-NOTE = "A row is a sentence with one word to predict; its surprisal is -log2 of that word's probability, in bits."
+SURPRISAL = "A row is a sentence with one word to predict; its surprisal is -log2 of that word's probability, in bits."
 DEEPEST = 12
 Place = tuple[str, int]  # the structure and depth of some probes
 
@@ -55,7 +55,7 @@ def of_surprisal(models: list[System]) -> list[Grid]:
     for text, columns, control in TABLES:
         ours = [Line(m.name, m.seeds, {c: surprisal(m, *place) for c, place in columns.items()}, []) for m in models]
         theirs = {"published, with no unit": {c: known[place] for c, place in columns.items() if place in known}}
-        grids.append(Grid(f"{text}, on {data}", list(columns), ours, theirs, f"{NOTE} {control}"))
+        grids.append(Grid(f"{text}, on {data}", list(columns), ours, theirs, f"{SURPRISAL} {control}"))
     return grids
 
 
@@ -100,7 +100,8 @@ def label(name: str, result: Record, target: str = "", data: str = "") -> str:
     words = [name, f"at step {step_of(result):,}" if step_of(result) else "", decoding(result, target)]
     if data and not result["gold"].startswith(f"{data} "):
         words.append(f"trained on {in_words(data)}")
-    return ", ".join(filter(None, words + [phrase for phrase in conditions(result) if phrase not in name]))
+    words += [phrase for phrase in conditions(result) if phrase not in name]
+    return ", ".join(filter(None, words))
 
 
 def of_run(system: System, run: Record) -> list[Record]:
@@ -125,8 +126,8 @@ def of_file(stem: str, lines: list[Record]) -> list[Record]:
         if len(lines) > 1:  # each may be of any system
             name += f" ({SEED.sub('', run['folder']).rstrip('/')})" if "folder" in run else f" (line {number})"
         seed = run.get("seed", ", ".join(SEED.findall(stem)))
-        both = [line, line | line["fresh_variables"]] if "fresh_variables" in line else [line]
-        for result in both:
+        decodings = [line, line | line["fresh_variables"]] if "fresh_variables" in line else [line]
+        for result in decodings:
             text = label(name, result, run.get("target", ""), run.get("data", ""))
             scores.append(result | {"label": text, "run_seed": seed})
     return scores
@@ -155,8 +156,9 @@ def of_accuracy(scores: list[Record]) -> list[Grid]:
 
 def _column(result: Record, category: str) -> str:
     if category == "(overall)":
-        return f"all {result['split'] or 'rows'}"
-    return (f"{result['split']}: " if result["split"] in ("test", "dev") else "") + category.replace("_", " ")
+        return f"{result['split']} overall" if result["split"] else "overall"
+    words = category.replace("_", " ")
+    return f"{result['split']}: {words}" if result["split"] in ("test", "dev") else words
 
 
 def _estimates(result: Record) -> dict[str, Estimate]:

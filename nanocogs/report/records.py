@@ -147,8 +147,9 @@ def _without_paths(value: Any) -> Any:
 
 def _gives_way(old: Record, new: Record) -> bool:
     """Whether both are of one run, and the old is no further on."""
-    was, now = ((_without_paths(record["flags"]), record["data"]["checksums"]) for record in (old, new))
-    return was == now and old["finished"] in (False, new["finished"])
+    same_flags = _without_paths(old["flags"]) == _without_paths(new["flags"])
+    same_data = old["data"]["checksums"] == new["data"]["checksums"]
+    return same_flags and same_data and old["finished"] in (False, new["finished"])
 
 
 def write(records: list[Record], folder: Path) -> None:

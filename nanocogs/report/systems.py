@@ -67,7 +67,7 @@ def _all_but_seed(run: Record) -> str:
 
 
 def group(records: Iterable[Record]) -> list[System]:
-    """Each is named by its model and its folder."""
+    """Each is named by its model and the folder of its first seed."""
     groups = []
     for runs in grouped(sorted(records, key=lambda run: run["seed"]), _all_but_seed):
         if len({run["seed"] for run in runs}) == len(runs):
