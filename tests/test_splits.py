@@ -8,7 +8,6 @@ import subprocess
 import sys
 from itertools import islice
 
-import filelock
 import pytest
 from conftest import ROOT, args, real
 
@@ -70,7 +69,7 @@ def test_a_path_follows_edges():
 @pytest.mark.parametrize(
     "flags,cause",
     [
-        ("--hold-out agnet", "no role 'agnet'"),
+        ("--hold-out agnet", "matches no row; the roles are agent, "),
         ("--hold-out agent>nmod", "matches no row"),
         ("--max-depth 9", "matches no row"),
         ("--hold-out agent --hold-out theme", "every sentence of train"),
@@ -168,26 +167,32 @@ def test_the_folder_itself_is_kept(small_data, tmp_path, monkeypatch):
     assert sorted(os.listdir()) == ["dev.tsv", "gen.tsv", "lost+found", "splits.json", "test.tsv", "train.tsv"]
 
 
-def test_a_killed_run_is_no_data_set_and_can_be_repeated(small_data, tmp_path, fails):
+def test_a_killed_run_is_no_data_set_and_can_be_repeated(small_data, tmp_path):
     flags = args("--data", small_data, "--out", tmp_path / "new", "--max-depth", 1)
-    code = "import os, pathlib; from nanocogs.datasets import splits; move = pathlib.Path.replace"
-    code += "; pathlib.Path.replace = lambda a, b: os._exit(9) if b.name == 'train.tsv' else move(a, b)"
+    code = "import os; from nanocogs.datasets import splits; move = os.replace"
+    code += "; os.replace = lambda a, b: os._exit(9) if b.name == 'train.tsv' else move(a, b)"
     code += f"; splits.main({[*flags, '--exposure', '5']})"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 9
     assert not (tmp_path / "new/train.tsv").exists()
-    with filelock.FileLock(tmp_path / "new/.splits.part/lock"):
-        assert "another process" in fails(splits.main, *flags)
     splits.main(flags)
     assert {path.name for path in tmp_path.rglob("*")} == {"new", "splits.json", *(f"{s}.tsv" for s in SPLITS)}
 
 
-def test_a_full_disk_leaves_nothing(small_data, tmp_path, fails, monkeypatch):
+def test_after_a_full_disk_the_command_can_be_repeated(small_data, tmp_path, fails, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(splits, "write_json", full)
-    assert "No space" in fails(splits.main, "--data", small_data, "--out", tmp_path / "new", "--max-depth", 1)
-    assert not list(tmp_path.iterdir())
+    with monkeypatch.context() as patch:
+        patch.setattr(splits, "write_text", full)
+        assert "No space" in fails(splits.main, "--data", small_data, "--out", tmp_path, "--max-depth", 1)
+    assert not (tmp_path / "train.tsv").exists()
+    assert make(tmp_path, small_data, "--max-depth 1")["train"]
+
+
+def test_a_users_file_with_one_of_our_names_is_not_replaced(small_data, tmp_path, fails):
+    (tmp_path / "gen.tsv").write_text("mine")
+    assert "in use" in fails(splits.main, "--data", small_data, "--out", tmp_path, "--max-depth", 1)
+    assert os.listdir(tmp_path) == ["gen.tsv"]
 
 
 def test_only_a_pp_that_ends_its_sentence_is_ambiguous():

@@ -6,12 +6,10 @@ python -m nanocogs splits --data recogs_v1 --out data/c --verb-attach 0.5   give
 python -m nanocogs splits --data recogs_v1 --out data/fair --fair           the fairer benchmark
 """
 
-import contextlib
+import argparse
 import random
-import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -36,75 +34,36 @@ FAIR_DEPTH = 2  # if training goes deeper, one more level does not fit into the 
 FAIR_LENGTHS = range(14, 19)  # in words
 FAIR_ROWS = 100  # of each length in each category
 FAIR_EXPOSURE = 20_000
-_SCRATCH = ".splits.part"  # in the new folder, while it is written
+_UNFINISHED = ".splits.part"  # a file in the new folder, while that is written
 _FILES = MADE, "exposure.txt", "exposure-familiar.txt", "gen.tsv", "test.tsv", "dev.tsv"  # and last, train.tsv
+_RECORDED = "hold_out", "max_depth", "sample", "sample_depth", "exposure", "verb_attach", "fair", "seed"
 Splits = dict[str, list[Row]]
 _Tests = dict[str, Callable[[str], bool]]  # each held-out category, with the test of whether an LF belongs to it
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The flags, which `main` explains."""
-
-    hold_out: list[str] | None = None
-    max_depth: int | None = None
-    sample: int = 0
-    sample_depth: int = 12
-    exposure: int = 0
-    verb_attach: float | None = None
-    fair: bool = False
-    seed: int = 0
-
-    @staticmethod
-    def of(flags: Record) -> "Plan":
-        return Plan(**{field.name: flags[field.name] for field in fields(Plan) if field.name in flags})
-
-    def after(self, earlier: "Plan") -> "Plan":
-        """What holds of a set that this plan makes from one that the earlier made."""
-        depths = [plan.max_depth for plan in (earlier, self) if plan.max_depth is not None]
-        return replace(
-            self,
-            hold_out=[*(earlier.hold_out or []), *(self.hold_out or [])] or None,
-            max_depth=min(depths, default=None),
-            sample=earlier.sample + self.sample,
-            fair=earlier.fair or self.fair,
-        )
 
 
 # ---------------------------------------------------------------- the fairer gen
 
 
-def fair_gen(sampler: Sampler, barred: _Tests | None = None) -> list[Row]:
+def fair_gen(sampler: Sampler, barred: _Tests) -> list[Row]:
     """Each category is new in one way, or in none, and all have the same lengths."""
-
-    def wanted(news: str, drawn: Drawn) -> bool:
-        tests = {name: test for name, test in (barred or {}).items() if not name.startswith(f"{news}_depth_over_")}
-        is_new = {"nothing": True, "place": drawn.new_place} | {k: drawn.depths[k] > trained[k] for k in trained}
-        return is_new[news] and not _held_out(drawn.row, tests)
-
     trained = dict(sampler.deepest)
-    rows = matched(sampler, "familiar", trained, False, partial(wanted, "nothing"))
-    rows += matched(sampler, "modifier_in_new_place", trained, True, partial(wanted, "place"))
-    for kind, deepest in trained.items():
-        if 0 < deepest <= FAIR_DEPTH:
-            rows += matched(sampler, f"deeper_{kind}", trained | {kind: deepest + 3}, False, partial(wanted, kind))
-    return rows
 
+    def category(name: str, news: str) -> Iterator[Row]:
+        tests = {path: test for path, test in barred.items() if not path.startswith(f"{news}_depth_over_")}
+        limits = {kind: depth + 3 if kind == news else depth for kind, depth in trained.items()}
+        lacking = Counter(dict.fromkeys(FAIR_LENGTHS, FAIR_ROWS))
 
-def matched(
-    sampler: Sampler, name: str, limits: dict[str, int], anywhere: bool, wanted: Callable[[Drawn], bool]
-) -> list[Row]:
-    lacking = dict.fromkeys(FAIR_LENGTHS, FAIR_ROWS)
+        def keep(drawn: Drawn) -> bool:
+            is_new = {"nothing": True, "place": drawn.new_place} | {k: drawn.depths[k] > trained[k] for k in trained}
+            return lacking[len(drawn.row.sentence.split())] > 0 and is_new[news] and not _held_out(drawn.row, tests)
 
-    def keep(drawn: Drawn) -> bool:
-        length = len(drawn.row.sentence.split())
-        if not lacking.get(length) or not wanted(drawn):
-            return False
-        lacking[length] -= 1
-        return True
+        for row in islice(sampler.rows(limits, news == "place", keep, chains=1), lacking.total()):
+            lacking[len(row.sentence.split())] -= 1
+            yield row._replace(category=name)
 
-    rows = islice(sampler.rows(limits, anywhere, keep, 1), sum(lacking.values()))
-    return [row._replace(category=name) for row in rows]
+    categories = {"familiar": "nothing", "modifier_in_new_place": "place"}  # with what is new in each
+    categories |= {f"deeper_{kind}": kind for kind in trained if 0 < trained[kind] <= FAIR_DEPTH}
+    return [row for name, news in categories.items() for row in category(name, news)]
 
 
 # ---------------------------------------------------------------- holding out
@@ -119,17 +78,16 @@ def has_path(edges: list[tuple[str, str, str]], roles: list[str], start: str | N
     )
 
 
-def _tests(plan: Plan) -> _Tests:
+def _tests(paths: list[str] | None, max_depth: int | None) -> _Tests:
     def has(roles: list[str], lf: str) -> bool:
         return has_path(graph(parse(lf)).edges, roles)
 
-    def too_deep(kind: str, lf: str) -> bool:
-        return results.depths(lf).get(kind, 0) > (plan.max_depth or 0)
+    def too_deep(kind: str, limit: int, lf: str) -> bool:
+        return results.depths(lf).get(kind, 0) > limit
 
-    paths = ["".join(path.split()) for path in plan.hold_out or []]
-    tests: _Tests = {path: partial(has, path.split(">")) for path in paths}
-    if plan.max_depth is not None:
-        tests |= {f"{kind}_depth_over_{plan.max_depth}": partial(too_deep, kind) for kind in KINDS.values()}
+    tests: _Tests = {path: partial(has, path.split(">")) for path in map(data.squeeze, paths or [])}
+    if max_depth is not None:
+        tests |= {f"{kind}_depth_over_{max_depth}": partial(too_deep, kind, max_depth) for kind in KINDS.values()}
     return tests
 
 
@@ -137,44 +95,32 @@ def _held_out(row: Row, tests: _Tests) -> list[str]:
     return [name for name, test in tests.items() if test(row.lf)]
 
 
-def structures(plan: Plan, train: list[Row]) -> _Tests:
-    """The plan's new categories. A role that train lacks is refused."""
-    if plan.hold_out:
-        known = {role for row in distinct(train) for role, _, _ in graph(parse(row.lf)).edges}
-        known |= {role.split(".")[0] for role in known}
-        for role in "".join(">".join(plan.hold_out).split()).split(">"):
-            if role not in known:
-                raise UserError(f"--hold-out: train has no role {role!r}; it has {', '.join(sorted(known))}")
-    return _tests(plan)
-
-
 def hold_out(splits: Splits, tests: _Tests) -> tuple[Splits, int]:
     """Also says how many rows of gen were dropped, as they have a word that train then lacks."""
     moved: dict[str, Row] = {}
     matched = Counter[str]()
-    for row in (row for split in splits if split != "gen" for row in splits[split]):
+    for row in [*splits["train"], *splits.get("dev", []), *splits.get("test", [])]:
         names = _held_out(row, tests)
         matched.update(names)
         if names:
             category = names[0] + row.category.removeprefix(row.kind)
             moved.setdefault(data.sentence_key(row.sentence), row._replace(category=category))
-    for name in (name for name in tests if not matched[name] and "_depth_over_" not in name):
-        raise UserError(f"--hold-out {name} matches no row")
+    for name in tests:
+        if "_depth_over_" not in name and not matched[name]:
+            roles = {role for row in distinct(splits["train"]) for role, _, _ in graph(parse(row.lf)).edges}
+            raise UserError(f"--hold-out {name} matches no row; the roles are {', '.join(sorted(roles))}")
     if any("_depth_over_" in name for name in tests) and not any("_depth_over_" in name for name in matched):
         raise UserError("--max-depth matches no row: none is deeper")
-    kept = {
-        split: [row for row in rows if data.sentence_key(row.sentence) not in moved] for split, rows in splits.items()
-    }
-    for split in (split for split in kept if split != "gen" and not any(parse(row.lf) for row in kept[split])):
-        raise UserError(f"every sentence of {split} would be held out")
+    kept = {}
+    for split, rows in splits.items():
+        kept[split] = [row for row in rows if data.sentence_key(row.sentence) not in moved]
+        if split != "gen" and not any(parse(row.lf) for row in kept[split]):
+            raise UserError(f"every sentence of {split} would be held out")
     vocabulary = {word.lower() for row in kept["train"] for word in data.words(row.sentence)}
     gen = [*kept.get("gen", []), *moved.values()]
     kept["gen"] = [row for row in gen if vocabulary.issuperset(data.words(row.sentence.lower()))]
-    lost = {row.kind for row in moved.values()} - {row.kind for row in kept["gen"]}
-    if lost:
-        row = next(row for row in moved.values() if row.kind in lost)
-        word = next(word for word in data.words(row.sentence.lower()) if word not in vocabulary)
-        raise UserError(f"every row of {row.kind} has a word that train would then lack, such as {word!r}")
+    if lost := {row.kind for row in moved.values()} - {row.kind for row in kept["gen"]}:
+        raise UserError(f"every row of {min(lost)} has a word that train would then lack")
     return kept, len(gen) - len(kept["gen"])
 
 
@@ -190,90 +136,81 @@ def check_leaks(splits: Splits, exposure: Splits) -> None:
 # ---------------------------------------------------------------- the folder
 
 
-def _draw(splits: Splits, plan: Plan, barred: _Tests) -> tuple[Splits, Splits]:
-    """Add what the plan samples. Only `exposure` may have a `barred` structure, so only it learns from such rows."""
+def _draw(splits: Splits, args: argparse.Namespace, barred: _Tests) -> tuple[Splits, Splits]:
+    """Add what is sampled. Only `exposure` may have a `barred` structure, so only it learns from such rows."""
 
     def allowed(drawn: Drawn) -> bool:
         return not _held_out(drawn.row, barred)
 
-    rng = random.Random(f"{plan.seed} sample")
+    rng = random.Random(f"{args.seed} sample")
     taken = [row for rows in splits.values() for row in rows]
     train = distinct(splits["train"])
     kept = [row for row in train if not _held_out(row, barred)]
     sampler = Sampler(kept, rng, taken)
-    limits = dict.fromkeys(KINDS.values(), plan.sample_depth)
-    new = {"gen": fair_gen(sampler, barred)} if plan.fair else {}
-    new["train"] = [*splits["train"], *islice(sampler.rows(limits, True, allowed), plan.sample)]
+    limits = dict.fromkeys(KINDS.values(), args.sample_depth)
+    new = {"gen": fair_gen(sampler, barred)} if args.fair else {}
+    new["train"] = [*splits["train"], *islice(sampler.rows(limits, True, allowed), args.sample)]
     exposure = {}
-    if plan.exposure:
+    if args.exposure:
         unbarred = sampler if kept == train else Sampler(train, rng)
         unbarred.taken = sampler.taken
-        exposure["exposure"] = list(islice(unbarred.rows(limits, True), plan.exposure))
-        exposure["exposure-familiar"] = list(islice(sampler.rows(dict(sampler.deepest), False, allowed), plan.exposure))
+        exposure["exposure"] = list(islice(unbarred.rows(limits, True), args.exposure))
+        exposure["exposure-familiar"] = list(islice(sampler.rows(dict(sampler.deepest), False, allowed), args.exposure))
     return splits | new, exposure
 
 
-def build(splits: Splits, plan: Plan, earlier: Plan | None = None) -> tuple[Splits, Splits, Record]:
-    """The new splits, the exposure sentences, and what there is to say of them. `earlier` made the source."""
-    tests = structures(plan, splits["train"])
+def _all_flags(args: argparse.Namespace, earlier: Record, train: list[Row]) -> Record:
+    """These flags, with the `earlier` ones that made the source added in."""
+    flags = {name: getattr(args, name) for name in _RECORDED}
+    flags["hold_out"] = [*(earlier.get("hold_out") or []), *(args.hold_out or [])] or None
+    depths = [depth for depth in (earlier.get("max_depth"), args.max_depth) if depth is not None]
+    flags["max_depth"] = min(depths, default=None)
+    flags["sample"] += earlier.get("sample") or sum(row.kind == "sampled" for row in train)
+    flags["fair"] |= earlier.get("fair", False)
+    return flags
+
+
+def build(splits: Splits, args: argparse.Namespace, source: Record) -> tuple[Splits, Splits, Record]:
+    """The new splits, the exposure sentences, and their record."""
+    flags = _all_flags(args, source.get("made", {}), splits["train"])
     exposure: Splits = {}
     about = {}
-    if plan.sample or plan.exposure or plan.fair:
-        if tests:
-            hold_out(splits, tests)  # for its refusals, which are clearer than the sampler's
-        splits, exposure = _draw(splits, plan, _tests(plan.after(earlier or Plan())))
-    if plan.verb_attach is not None:
-        rng = random.Random(f"{plan.seed} attach")
-        splits = {split: attachment.balance(rows, plan.verb_attach, rng) for split, rows in splits.items()}
+    if args.sample or args.exposure:
+        splits, exposure = _draw(splits, args, _tests(flags["hold_out"], flags["max_depth"]))
+    if args.verb_attach is not None:
+        rng = random.Random(f"{args.seed} attach")
+        splits = {split: attachment.balance(rows, args.verb_attach, rng) for split, rows in splits.items()}
         if not any(row.kind != row.category for rows in splits.values() for row in rows):
             raise UserError("--verb-attach: no sentence ends in a PP that follows an argument of its verb")
-    if tests:
+    if tests := _tests(args.hold_out, args.max_depth):
         splits, about["dropped_for_new_words"] = hold_out(splits, tests)
     check_leaks(splits, exposure)
-    return splits, exposure, about
+    counts = {split: dict(Counter(row.category for row in rows)) for split, rows in splits.items()}
+    return splits, exposure, {"source": source, "flags": flags, "rows": counts} | about
 
 
 def _check_free(folder: Path, unfinished: bool) -> None:
     """It may be new, empty, the top of an empty disk, or `unfinished` by a run that was killed."""
-    harmless = {"lost+found", _SCRATCH, *(_FILES if unfinished else ())}
-    if folder.exists() and (not folder.is_dir() or any(path.name not in harmless for path in folder.iterdir())):
+    found = {path.name for path in folder.glob("*") if not (unfinished and path.match(".*.part"))}
+    if folder.is_file() or found - {"lost+found", _UNFINISHED, *(_FILES if unfinished else ())}:
         raise UserError(f"{folder} is in use: choose another --out")
 
 
-@contextlib.contextmanager
-def _scratch_in(folder: Path) -> Iterator[Path]:
-    """The folder itself is never replaced, as it may be the working directory or a mount point."""
-    scratch = folder / _SCRATCH
-    new = not folder.exists()
-    unfinished = scratch.exists()
-    scratch.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(scratch / "lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise UserError(f"another process is writing {folder}") from None
-    try:
-        with lock:
-            _check_free(folder, unfinished)
-            for name in _FILES:
-                (folder / name).unlink(missing_ok=True)
-            yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        if new and not any(folder.iterdir()):
-            folder.rmdir()
-
-
 def write(folder: Path, splits: Splits, exposure: Splits, record: Record) -> None:
-    """train.tsv appears last, so a folder that has it is whole."""
-    with _scratch_in(folder) as scratch:
-        for split, rows in splits.items():
-            write_text(scratch / f"{split}.tsv", tsv(rows))
+    """Each file appears whole, and train.tsv last, so a folder that has it is finished."""
+    unfinished = (folder / _UNFINISHED).exists()
+    _check_free(folder, unfinished)
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / _UNFINISHED):
+        _check_free(folder, unfinished)  # another process may have had the lock
+        for path in [*(folder / name for name in _FILES), *folder.glob(".*.*.[0-9]*.part")]:  # see files.atomic
+            path.unlink(missing_ok=True)
+        write_json(folder / MADE, record)
         for name, rows in exposure.items():
-            write_text(scratch / f"{name}.txt", "".join(f"{row.sentence}\n" for row in rows))
-        write_json(scratch / MADE, record)
-        for name in *_FILES, "train.tsv":
-            if name == MADE or Path(name).stem in splits | exposure:
-                (scratch / name).replace(folder / name)
+            write_text(folder / f"{name}.txt", "".join(f"{row.sentence}\n" for row in rows))
+        for split in sorted(splits):
+            write_text(folder / f"{split}.tsv", tsv(splits[split]))
+    (folder / _UNFINISHED).unlink(missing_ok=True)
 
 
 @command
@@ -294,25 +231,20 @@ def main(argv: Argv = None) -> None:
     Format.add_flags(flags)
     args = flags.parse_args(argv)
     folder = args.out.resolve()
-    plan = Plan.of(vars(args))
-    if plan.fair:
-        share = 0.5 if plan.verb_attach is None else plan.verb_attach
-        plan = replace(plan, exposure=plan.exposure or FAIR_EXPOSURE, verb_attach=share)
-    if plan == Plan(seed=plan.seed, sample_depth=plan.sample_depth):
+    if args.fair:
+        args.exposure = args.exposure or FAIR_EXPOSURE
+        args.verb_attach = 0.5 if args.verb_attach is None else args.verb_attach
+    if not (args.hold_out or args.sample or args.exposure) and args.max_depth is None and args.verb_attach is None:
         raise UserError("nothing to do: give --hold-out, --max-depth, --sample, --exposure, --verb-attach or --fair")
-    _check_free(folder, unfinished=(folder / _SCRATCH).exists())
+    _check_free(folder, unfinished=(folder / _UNFINISHED).exists())
     dataset = data.find(args.data, given=Format.of(args))
     splits = {split: dataset.rows(split) for split in SPLITS if split == "train" or dataset.has(split)}
     if not data.has_lfs(splits["train"]):
         raise UserError(f"new splits need logical forms with variables, and {dataset.name} has other outputs")
-    source: Record = dataset.record() | {"name": Path(dataset.name).name}
-    earlier = Plan.of(source.get("made", {}))
-    earlier = replace(earlier, sample=earlier.sample or sum(row.kind == "sampled" for row in splits["train"]))
-    splits, exposure, about = build(splits, plan, earlier)
-    counts = {split: dict(Counter(row.category for row in rows)) for split, rows in splits.items()}
-    write(folder, splits, exposure, {"source": source, "flags": asdict(plan.after(earlier)), "rows": counts} | about)
-    if about.get("dropped_for_new_words"):
-        notice(f"{about['dropped_for_new_words']:,} rows are left out of gen, as they have a word that train lacks")
-    if dataset.benchmark == "slog" and not plan.fair:
+    splits, exposure, record = build(splits, args, dataset.record() | {"name": Path(dataset.name).name})
+    write(folder, splits, exposure, record)
+    if dropped := record.get("dropped_for_new_words"):
+        notice(f"{dropped:,} rows are left out of gen, as they have a word that train lacks")
+    if dataset.benchmark == "slog" and not args.fair:
         notice("gen.tsv holds SLOG's gen set, which its authors ask to be kept out of public plain text")
     notice(f"wrote {args.out}: {', '.join(f'{len(rows):,} {name}' for name, rows in (splits | exposure).items())}")
