@@ -26,6 +26,8 @@ def saved(path, template, header=""):
     "name,header,template,columns",
     [
         ("a.csv", "no,question,program\n", "{0},{1},{2}", "sentence=question,gold=program"),
+        ("a.csv", "input,program\n", "{1},{2}", "gold=program"),
+        ("a.csv", "English,Parse\n", "{1},{2}", "sentence=english,gold=parse"),
         ("a.csv", "question,program\n", "{1},{2}", "sentence=question,gold=program"),
         ("a.tsv", "id\tsentence\tprogram\n", "{0}\t{1}\t{2}", "sentence=sentence,gold=program"),
         ("a.tsv", "", "q-{0}\t{1}\t{2}", "sentence=2,gold=3"),
@@ -43,11 +45,10 @@ def test_other_layouts_ask_for_columns(tmp_path, name, header, template, columns
 @pytest.mark.parametrize(
     "text,first",
     [
-        ("jump,I_JUMP\nwalk twice,I_WALK I_WALK", "jump"),
+        ("jump,I_JUMP\nwalk twice,I_WALK I_WALK\njump twice,I_JUMP I_JUMP", "jump"),
         ("walk twice,I_WALK I_WALK,\njump,I_JUMP,", "walk twice"),
         ("dax,red\ndax fep,red red red", "dax"),
         ("input,output\n12,twelve\n7,seven", "12"),
-        ("input,program\nwhich trains,list(train)", "which trains"),
     ],
 )
 def test_layouts_that_need_no_columns(tmp_path, text, first):
@@ -135,7 +136,7 @@ def test_parallel_files(tmp_path, split, source, target):
         ("text\tenvoyer\nwalk\tmarcher", "sentence=1,gold=2"),
         ("send it\toutput\nwhich trains stop\tlist(train)", "sentence=1,gold=2"),
         ("input\toutput\nwalk\tmarcher\nrun\tcourir", "sentence=1,gold=2"),
-        ("text\tsend(text)\nwhich trains stop\tlist(train)", None),
+        ("text\tsend(text)\nwhich trains stop\tlist(train)", "sentence=1,gold=2"),
     ],
 )
 def test_a_first_pair_is_no_header(tmp_path, text, columns):

@@ -49,16 +49,15 @@ def counts(result):
     "text",
     [
         "Input Sentence\tLogical Form Predicted\tLabel\n" + lines("{s}\t{lf}\t{c}"),
-        lines('{{"predictions": [0, 4{i}, 1], "predicted_log_probs": -0.2, "predicted_text": "{lf}"}}'),
-        lines('{{"input": [3, 1], "labels": [0, 4], "generated_text": "{lf}"}}'),
+        lines('{{"predictions": [0, 4{i}, 1], "predicted_log_probs": -0.2, "predicted": "{lf}"}}'),
+        lines('{{"input": [3, 1], "labels": [0, 4], "prediction": "{lf}"}}'),
         lines("{i}\t{lf}", (2, 0, 1)),
         lines("{lf}\t{n}", (2, 0, 1)),
         lines('{{"idx": {n}, "prediction": "{lf}"}}', (1, 2, 0)),
-        lines('"{lf}",0.9'),
         "prediction\n" + lines("{lf}"),
         ",prediction\n" + lines('{i},"{lf}"', (2, 0, 1)),
-        lines("{s}\t{c}\t{lf}", (2, 0, 1)).replace(" .\t", "\t").replace("A heron", "a  heron"),
-        lines("-1.5e-3\t{lf}"),
+        lines("{s}\t{lf}\t{c}", (2, 0, 1)).replace(" .\t", "\t").replace("A heron", "a  heron"),
+        lines("{s}\t{lf}\t-1.5e-3"),
     ],
 )
 def test_layouts_with_gold_apart(score_text, text):
@@ -68,7 +67,7 @@ def test_layouts_with_gold_apart(score_text, text):
 @pytest.mark.parametrize(
     "template,metric",
     [
-        ("{s}\t{lf}\t{c}\t{lf}", "semantic"),
+        ("{s}\t{lf}\t{lf}\t{c}", "semantic"),
         ("{s}\t{free}\t{free}\t{c}", "string"),
         ("{s}\t{bare}\t{bare}\t{c}", "string"),
     ],
@@ -89,11 +88,15 @@ def test_layouts_with_their_own_gold(score_text, template, metric):
         (lines("{n}0\t{lf}", (2, 0, 1)), "does not number each row once"),
         (lines('{{"predictions": [0, 4{i}, 1]}}'), "all are numbers"),
         (lines('"{lf}"'), "--quotes csv"),
-        (lines("{s}\t0.5"), "many stand elsewhere"),
+        (lines("{s}"), "many stand elsewhere"),
         (lines('{{"prediction": 0.{n}}}'), "all are numbers"),
         (lines("{lf}", (0, 1)), "2 predictions and no sentences"),
-        (lines("{n}\t{lf}", (0, 1)), "2 predictions and no sentences"),  # rows 1 and 2, from 0 or from 1
+        (lines("{n}\t{lf}", (0, 1)), "does not number each row once"),  # rows 1 and 2, from 0 or from 1
         (lines("{lf}\t{lf}"), "cannot tell which column"),
+        (lines('"{lf}",0.9'), "cannot tell which column"),
+        (lines("-1.5e-3\t{lf}"), "cannot tell which column"),
+        (lines("{s}\t{c}\t{lf}"), "cannot tell which column"),
+        (lines("{s}\t{lf}\t{c}\t{lf}"), "cannot tell which column"),
     ],
 )
 def test_unclear_columns_are_refused(score_text, fails, text, message):
@@ -152,8 +155,8 @@ def test_other_tools_files_need_only_columns(score_text, template, columns):
 
 
 def test_columns_may_be_for_the_gold_file(score_text, tmp_path):
-    (tmp_path / "mine.tsv").write_text("no\tprogram\tquestion\n" + lines("{i}\t{lf}\t{s}"))
-    for columns in "sentence=question,gold=program", "sentence=3,gold=2":
+    for header, columns in ("no\tprogram\tquestion\n", "sentence=question,gold=program"), ("", "sentence=3,gold=2"):
+        (tmp_path / "mine.tsv").write_text(header + lines("{i}\t{lf}\t{s}"))
         assert score_text(lines("{lf}"), "--gold", "mine.tsv", "--columns", columns)["overall"]["correct"] == 3
 
 

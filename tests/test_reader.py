@@ -127,9 +127,12 @@ def test_json_escapes_and_no_break_spaces_are_cleaned_as_other_text_is(tmp_path)
 
 
 @pytest.mark.parametrize("text", ["The πr was big .", "한 흙", "Iğdır'a İzmir'den", "जेरी को बताओ"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_encoding_that_is_named_for_another_file_garbles_nothing(tmp_path, text, encoding):
-    assert read(tmp_path, text.encode(encoding)) == read(tmp_path, text.encode(encoding), encoding="cp1252") == [[text]]
+    content = f"{text}\n".encode(encoding)
+    assert read(tmp_path, content) == read(tmp_path, content, encoding=encoding) == [[text]]
+    with pytest.raises(UserError, match="--encoding"):
+        read(tmp_path, content, encoding="cp1252")
 
 
 @pytest.mark.parametrize(
@@ -153,6 +156,9 @@ def test_quotes_are_taken_off_only_where_a_program_put_them(tmp_path, text, outp
     [
         ["SELECT a,b FROM t", "SELECT a, COUNT(*) FROM t;", "SELECT a,c FROM t"],
         ["SELECT a, COUNT(*) FROM t;", "SELECT b, MAX(c) FROM t;"],
+        ["SELECT a FROM t;", "SELECT b FROM t;"],
+        ["SELECT name, type, age FROM t", "SELECT a, b FROM t"],
+        ["Text, images and sound were lost.", "Later, a cat slept."],
         ["forward(3);left(90)", "wait(5);forward(1)"],
         ["Text, images and sound", "A cat slept."],
         ["It costs 1,000 dollars."],
@@ -239,20 +245,20 @@ def test_a_refusal_lists_the_columns_and_picks_none(tmp_path, name, text, column
 
 def test_a_list_needs_the_number_of_its_item(tmp_path):
     text = '{"text": ["A fox ran.", "x"]}'
-    with pytest.raises(UserError, match="--columns sentence=text.N"):
+    with pytest.raises(UserError, match="text.0='A fox ran.', text.1='x'"):
         sentences(tmp_path, text)
     assert sentences(tmp_path, text, "sentence=text.0") == ["A fox ran."]
+    assert sentences(tmp_path, '{"text": ["A fox ran."]}\n{"text": []}\n{"text": null}') == ["A fox ran.", "", ""]
 
 
-def test_with_column_numbers_only_our_names_or_a_column_of_row_numbers_make_a_header(tmp_path):
+def test_with_column_numbers_only_our_names_make_a_header(tmp_path):
     assert sentences(tmp_path, "short\tHello\nlong\tA fox ran.", "sentence=2") == ["Hello", "A fox ran."]
     assert sentences(tmp_path, "kind\ttext\nshort\tA fox ran.", "sentence=2") == ["A fox ran."]
     assert sentences(tmp_path, "n\ttext\n1\tA fox ran.", "skip,sentence") == ["A fox ran."]
-    with pytest.raises(UserError, match="may be a header"):
-        sentences(tmp_path, "kind\tMy Words\nshort\tA fox ran.", "skip,sentence")
+    assert sentences(tmp_path, "kind\tMy Words\nshort\tA fox ran.", "skip,sentence") == ["My Words", "A fox ran."]
 
 
-@pytest.mark.parametrize("columns", ["sentence=2", "Sentence = my_words", "sentence=My Words", "skip,sentence"])
+@pytest.mark.parametrize("columns", ["Sentence = my_words", "sentence=My Words"])
 def test_ways_to_name_a_column(tmp_path, columns):
     assert sentences(tmp_path, "no\tMy Words\n1\tA fox ran.", columns) == ["A fox ran."]
 
@@ -261,7 +267,7 @@ def test_ways_to_name_a_column(tmp_path, columns):
     "columns,message",
     [
         ("sentence=0", "no column '0'"),
-        ("sentence=3", "no column '3'.* n='1', text='A fox ran.'"),
+        ("sentence=3", "no column '3'.* 1='n', 2='text'"),
         ("sentence=txet", "no column 'txet'"),
         ("sentence", "it has 2 columns"),
         ("sentense=2", "expected ROLE=COLUMN"),

@@ -12,7 +12,7 @@ from data import OLD_GEN, SPLITTERS, Dataset, Row, share_of_lfs, well_formed
 from nanocogs import downloads
 from nanocogs.cli import UserError, counted, notice
 from nanocogs.datasets import builtin, reader
-from nanocogs.datasets.reader import AUTO, ID, NAMES, SENTENCE, TERM, Columns, Table
+from nanocogs.datasets.reader import AUTO, ID, NAMES, Columns, Table
 from nanocogs.downloads import CHECKSUMS, LOCKED, SPLITS
 from nanocogs.files import Format, Record, read_json, tsv
 
@@ -21,6 +21,8 @@ PARALLEL = {"input": "output", "in": "out", "source": "target", "src": "tgt"}  #
 MADE = "splits.json"  # in a folder that `nanocogs splits` wrote
 SAMPLED = "Its sampled training pairs hold the held-out structures, so this measures the grammar's bias, handed on."
 _NAMES = {role: NAMES[role] for role in ("sentence", "gold", "category")}
+_TERM = re.compile(r"\w\(|\( |\([^(]*\(")  # a cell with an LF or another bracketed term, but not "time (ms)"
+_SENTENCE = re.compile(r"\s\S*[.?!]$")
 _PHRASE = re.compile(r"[^\W\d]{2} [^\W\d]")
 
 
@@ -193,34 +195,25 @@ def rows_of(table: Table, columns: Columns) -> list[Row]:
 
 
 def _layout(table: Table, needed: list[str]) -> Columns:
-    """The columns by their names; or else as sentence, output and category, if no name or cell speaks against it."""
-    if table.width == 1 and not table.header:
-        return {needed[0]: 0}
-    named = reader.by_name(table, _NAMES, needed)
-    if named.keys() >= set(needed) and ("sentence" in named or table.width == 1):
+    """The columns by their names; or without a header, sentence, output and category, if no cell speaks against it."""
+    if table.header:
+        named = reader.by_name(table, _NAMES, needed)
+        if "gold" in named and "sentence" not in named and (place := table.column(_NAMES["sentence"])) is not None:
+            named["sentence"] = place  # the header says so, though the inputs are numbers
         return named
-    if "gold" in named and (place := table.column(_NAMES["sentence"])) is not None:
-        return named | {"sentence": place}  # the header says so, though the inputs are numbers
-    in_order = dict(zip(_NAMES, range(table.width), strict=False))
-    agrees = named and named.items() <= in_order.items()
-    if not table.header or (agrees and reader.looks_like_header(table.header, [c for _, c in table.rows[:200]])):
-        return in_order if table.width in (2, 3) and _cells_fit(table, bare=needed == ["sentence"]) else {}
-    return {} if needed == ["gold"] else named
-
-
-def _cells_fit(table: Table, bare: bool) -> bool:
-    """Whether the columns can be sentence, output and category."""
-    has_terms = table.holds(1, TERM)
-    words_second = table.holds(1, _PHRASE) and not has_terms
-    numbered = table.holds(0, ID, share=0.9)
-    swapped = table.holds(0, TERM) and words_second
-    text_third = table.width == 3 and (table.holds(2, TERM) or table.holds(2, SENTENCE))
-    shifted = table.width == 3 and not table.holds(0, _PHRASE) and words_second and table.holds(2, _PHRASE)
-    # Where sentences alone will do, the second column may be the sentence, or the rest of it after a comma.
-    cut_at_commas = table.kind.startswith(("comma", "semicolon")) and not table.header
-    sentence_second = table.holds(1, SENTENCE) and not table.holds(0, SENTENCE)
-    in_doubt = bare and not has_terms and (cut_at_commas or sentence_second)
-    return not (numbered or swapped or text_third or shifted or in_doubt)
+    if table.width == 1:
+        return {needed[0]: 0}
+    words_second = table.holds(1, _PHRASE) and not table.holds(1, _TERM)
+    doubts = [
+        table.width > 3 or table.holds(0, ID, share=0.9),  # ids first
+        words_second and table.holds(0, _TERM),  # outputs first
+        table.width == 3 and (table.holds(2, _TERM) or table.holds(2, _SENTENCE)),  # outputs last
+        table.width == 3 and words_second and table.holds(2, _PHRASE) and not table.holds(0, _PHRASE),  # labels first
+    ]
+    if needed == ["sentence"] and not table.holds(1, _TERM):  # the second column may be the sentence, or the rest of it
+        doubts.append(table.kind.startswith(("comma", "semicolon")))
+        doubts.append(table.holds(1, _SENTENCE) and not table.holds(0, _SENTENCE))
+    return {} if any(doubts) else dict(zip(_NAMES, range(table.width), strict=False))
 
 
 def _targets_of(path: Path) -> Path | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import data
 import evaluate
-from data import OLD_GEN, Row, squeeze
+from data import OLD_GEN, Row
 from nanocogs.cli import UserError, counted, notice
 from nanocogs.datasets import folders, reader
 from nanocogs.datasets.reader import AUTO, NAMES, Columns, Table, plain
@@ -30,11 +30,9 @@ def score(args: argparse.Namespace) -> tuple[list[Verdict], Record]:
     wanted = [i for i, row in enumerate(gold) if id(row) in selected]
     if lacking := sum(i not in answers for i in wanted):
         lack = f"no prediction for {lacking:,} of the {counted(len(wanted), 'row')} of {about['gold']}"
-        if not args.missing:
-            advice = "--missing wrong counts them as misses, and --missing skip scores only the others"
+        if not args.missing or (args.missing == "skip" and lacking == len(wanted)):
+            advice = "--missing wrong counts them as misses, and --missing skip scores any others"
             raise UserError(f"{args.predictions} has {lack}; {advice}")
-        if args.missing == "skip" and lacking == len(wanted):
-            raise UserError(f"{args.predictions} has {lack}")
         fate = "count as misses" if args.missing == "wrong" else "are left out"
         about["caveat"] += f" The file has {lack}: they {fate} (--missing {args.missing})."
 
@@ -80,18 +78,15 @@ def _join(args: argparse.Namespace) -> tuple[list[Row], Answers, Record]:
         dataset = data.find(args.data or "recogs_v1", given=given)
         split, gold = (args.split, dataset.rows(args.split)) if args.split else _best_split(dataset, table, columns)
         about = dataset.describe(split, trained_on=False)
-    if not args.quotes and table.kind == "one column":
-        _refuse_quotes(table.path, outputs, [row.lf for row in gold])
-    if not args.quotes and not gold[0].sentence:
-        _refuse_quotes(args.gold, [row.lf for row in gold], outputs)
+    are_lines = table.kind == "one column" or not gold[0].sentence
+    if are_lines and not args.quotes and _quoted_as_csv(outputs) != _quoted_as_csv([row.lf for row in gold]):
+        raise UserError(f"{table.path} or its gold is quoted as in CSV; pass --quotes csv, or --quotes literal")
     if "sentence" not in columns or not gold[0].sentence:
         return gold, _in_order(table, columns, len(gold)), about
-    answers, left = _by_sentence(table, columns, gold)
-    if any(left.values()):
-        about["caveat"] += (
-            " Rows of the file that are not scored: {repeated:,} repeated, {unknown:,} unknown.".format_map(left)
-        )
-    return gold, answers, about | left
+    answers, repeated, unknown = _by_sentence(table, columns, gold)
+    if repeated or unknown:
+        about["caveat"] += f" Rows of the file that are not scored: {repeated:,} repeated, {unknown:,} unknown."
+    return gold, answers, about | {"repeated": repeated, "unknown": unknown}
 
 
 def _gold_file(path: Path, given: Format, by_sentence: bool) -> list[Row]:
@@ -122,11 +117,9 @@ def _best_split(dataset: data.Dataset, table: Table, columns: Columns) -> tuple[
     return best, splits[best]
 
 
-def _refuse_quotes(path: Path, lines: list[str], others: list[str]) -> None:
+def _quoted_as_csv(lines: list[str]) -> bool:
     """Plain lines keep their quotes. But pandas quotes each line that has a comma, even in a file called .txt."""
-    quoted = [line[0] == line[-1] == '"' for line in lines if "," in line or '"' in line]
-    if quoted and all(quoted) and not any(other.startswith('"') for other in others):
-        raise UserError(f"{path}: its outputs are quoted as in CSV; pass --quotes csv, or --quotes literal")
+    return {line[0] == line[-1] == '"' for line in lines if "," in line or '"' in line} == {True}
 
 
 def _refuse_wrong_columns(path: Path, gold: list[Row], answers: Answers) -> None:
@@ -145,31 +138,25 @@ def _refuse_wrong_columns(path: Path, gold: list[Row], answers: Answers) -> None
 # ---------------------------------------------------------------- the role of each column
 
 _NUMBERS = re.compile(r"(?i)(?:tensor|true|false|nan|inf|[-+\d.,e%\s\[\]()])+")  # one, or a list of them
+_WHOLE = re.compile(r"^\d+$")
 _INDEX = re.compile(r"|i|n|unnamed: 0|(\w+ )?(index|idx|id|row|line)")  # names of a column that numbers gold's rows
-_PREDICTED = re.compile(r"\b(predict|pred\b|hyp|generated|decoded)")  # in the name of a column that may be the outputs
-_LAYOUTS = {  # without a header, by the kinds of the columns that are neither an index nor scores
-    "[SLW]": "prediction",
-    "LW": "prediction category",
-    "S[SLW]": "sentence prediction",
+_LAYOUTS = {  # without a header, by the `_kind` of each column but the index. Numbers at the end are scores
+    ".": "prediction",
+    "S.|S[SL]N": "sentence prediction",
     "S[SL]W": "sentence prediction category",
-    "SWL": "sentence category prediction",
-    "SLL|SSS": "sentence gold prediction",
-    "SLLW|SSSW": "sentence gold prediction category",
-    "SLWL": "sentence gold category prediction",
+    "(SLL|SSS)N?": "sentence gold prediction",
+    "(SLL|SSS)W": "sentence gold prediction category",
 }
 
 
 def _kind(table: Table, place: int) -> str:
-    """Whole numbers (I), other numbers or lists of them (N), LFs (L), single words (W) or other text (S)."""
-    column = [cells[place] for _, cells in table.rows[:: len(table.rows) // 2000 + 1]]
-    filled = [cell for cell in column if cell]
-    if all(map(str.isdecimal, column)):
-        return "I"
-    if all(map(_NUMBERS.fullmatch, filled)):
+    """Numbers or lists of them (N), LFs (L), single words (W) or other text (S)."""
+    cells = [cells[place] for _, cells in table.rows[:: len(table.rows) // 2000 + 1] if cells[place]]
+    if all(map(_NUMBERS.fullmatch, cells)):
         return "N"
-    if 5 * sum("(" in cell for cell in filled) >= len(filled):
+    if 5 * sum("(" in cell for cell in cells) >= len(cells):
         return "L"
-    return "W" if all(len(cell.split()) == 1 for cell in filled) else "S"
+    return "W" if all(len(cell.split()) == 1 for cell in cells) else "S"
 
 
 def _row_number(cell: str) -> int:
@@ -188,32 +175,28 @@ def _layout(table: Table) -> Columns:
     kinds = [_kind(table, place) for place in range(table.width)]
     if table.header:
         return _by_header(table, kinds)
-    if table.width == 1:
-        return {"prediction": 0}
     if table.width == 3 and kinds[0] in "SW" and any(cells[1] == cells[2] != "" for _, cells in table.rows):
         return {"sentence": 0, "gold": 1, "prediction": 2}  # whatever their kind, some of the outputs are right
-    index = [i for i, kind in enumerate(kinds) if kind == "I" and (i == 0 or _counts_rows(table, i))][:1]
-    answers_are_words = "L" not in kinds and kinds.count("S") < 2  # so whole numbers may be answers
-    places = [i for i, kind in enumerate(kinds) if kind in ("SLWI" if answers_are_words else "SLW") and i not in index]
+    if kinds[1:] == ["N"] and _counts_rows(table, 1):
+        return {"prediction": 0, "index": 1}
+    index = {"index": 0} if table.width > 1 and table.holds(0, _WHOLE, share=0.99) else {}
     for pattern, roles in _LAYOUTS.items():
-        if re.fullmatch(pattern, "".join(kinds[i] for i in places).replace("I", "W")):
-            return dict(zip(roles.split(), places, strict=True)) | ({"index": index[0]} if index else {})
+        if re.fullmatch(pattern, "".join(kinds[len(index) :])):
+            return {role: place for place, role in enumerate(roles.split(), len(index))} | index
     return {}
 
 
 def _by_header(table: Table, kinds: list[str]) -> Columns:
     """A column of numbers has the role that it is named for only if no text has it, as it may hold scores or ids."""
-    numeric = [i for i, kind in enumerate(kinds) if kind in "IN"]
+    numeric = [i for i, kind in enumerate(kinds) if kind == "N"]
     lists = [i for i in numeric if table.holds(i, re.compile(r"\["))]
-    texts = table.without(numeric)
-    found = {role: texts.column(names) for role, names in NAMES.items()}
-    alike = [i for i, name in enumerate(texts.header or []) if _PREDICTED.search(plain(name))]
-    if found["prediction"] is None and len(alike) == 1:
-        found["prediction"] = alike[0]
-    found = {role: table.column(NAMES[role]) if place is None else place for role, place in found.items()}
-    columns = {role: place for role, place in found.items() if place is not None}
-    if columns.get("sentence") in lists:  # token ids
-        del columns["sentence"]
+    columns = {}
+    for role, names in NAMES.items():
+        place = table.without(numeric).column(names)
+        if place is None:
+            place = table.without(lists if role == "sentence" else []).column(names)
+        if place is not None:
+            columns[role] = place
     if "gold" in columns and "prediction" in columns and plain(table.label(columns["gold"])) != "gold":
         gold, prediction = columns["gold"], columns["prediction"]
         signs_of_ids = [gold in lists, plain(table.label(gold)) == "label", prediction not in numeric]
@@ -222,7 +205,7 @@ def _by_header(table: Table, kinds: list[str]) -> Columns:
         elif kinds[gold] == "W" and table.holds(prediction, re.compile(r"\)$"), share=0.2):  # single words beside LFs
             columns.setdefault("category", columns.pop("gold"))
     for i, name in enumerate(table.header or []):
-        if _INDEX.fullmatch(plain(name)) and i not in columns.values() and (kinds[i] == "I" or _counts_rows(table, i)):
+        if _INDEX.fullmatch(plain(name)) and (table.holds(i, _WHOLE, share=0.99) or _counts_rows(table, i)):
             columns["index"] = i
     return columns
 
@@ -237,21 +220,17 @@ def _in_order(table: Table, columns: Columns, count: int) -> Answers:
     outputs = [cells[columns["prediction"]] for _, cells in table.rows]
     if "index" in columns:
         numbers = [_row_number(cells[columns["index"]]) for _, cells in table.rows]
-        first, last = min(numbers), max(numbers)
-        is_whole = len(numbers) == count and (last - first + 1 == count or numbers == sorted(numbers))
-        is_part = len(numbers) < count and last <= count and (first == 0) != (last == count)  # so its start is known
-        if first < 0 or len(set(numbers)) < len(numbers) or (len(numbers) == count and not is_whole):
-            raise UserError(
-                f"{table.path}: column {columns['index'] + 1} does not number each row once; "
-                "if the rows are in gold's order, put `index=` in --columns, with no column after it"
-            )
-        if is_whole:
-            return dict(enumerate(output for _, output in sorted(zip(numbers, outputs, strict=True))))
-        if is_part:
-            return {number - (last == count): output for number, output in zip(numbers, outputs, strict=True)}
-    elif len(outputs) == count:
+        if len(numbers) == count and numbers == sorted(set(numbers)):  # in order, whatever the ids
+            return dict(enumerate(outputs))
+        start = 0 if 0 in numbers else 1  # known only if the first or the last row is there
+        valid = {number for number in numbers if start <= number < start + count}
+        if (start and count not in numbers) or len(valid) < len(numbers):
+            cause = f"its index does not number each row once, from 0 or 1, among gold's {count:,}"
+            raise table.refusal(cause, "Check --split; if the rows are in gold's order, put `index=` in --columns")
+        return {number - start: output for number, output in zip(numbers, outputs, strict=True)}
+    if len(outputs) == count:
         return dict(enumerate(outputs))
-    elif table.width == 1 and table.lines - bool(table.header) == count and not any("\n" in text for text in outputs):
+    if table.width == 1 and table.lines - bool(table.header) == count and not any("\n" in text for text in outputs):
         notice(f"{counted(count - len(outputs), 'blank line')} in {table.path}: each counts as an empty prediction")
         by_line = {line - 1 - bool(table.header): cells[0] for line, cells in table.rows}
         return dict.fromkeys(range(count), "") | by_line
@@ -266,12 +245,8 @@ def _loosely(sentence: str) -> str:
     return data.sentence_key(sentence.translate(_LOOSE))
 
 
-def _by_sentence(table: Table, columns: Columns, gold: list[Row]) -> tuple[Answers, dict[str, int]]:
-    """Also counts the rows that are repeated (the first is scored) or unknown."""
-    left = []
-    for line, cells in table.rows:
-        sentence, lf, category = (cells[columns[r]] if r in columns else "" for r in ("sentence", "gold", "category"))
-        left.append((line, Row(sentence, lf, category), cells[columns["prediction"]]))
+def _by_sentence(table: Table, columns: Columns, gold: list[Row]) -> tuple[Answers, int, int]:
+    """Also counts the rows that are repeated (the first is scored), and those that are unknown."""
     keys: list[Callable[[Row], object]] = [  # gold may have like sentences, so the closest are joined first
         lambda row: (row.sentence, row.lf),
         lambda row: (row.sentence, row.category),
@@ -279,26 +254,24 @@ def _by_sentence(table: Table, columns: Columns, gold: list[Row]) -> tuple[Answe
         lambda row: (_loosely(row.sentence), row.category),
         lambda row: _loosely(row.sentence),
     ]
+    places = [columns.get(role) for role in ("sentence", "gold", "category")]
+    left = {n: Row(*("" if i is None else cells[i] for i in places)) for n, (_, cells) in enumerate(table.rows)}
     answers: Answers = {}
     for key in keys:
         free = defaultdict[object, deque[int]](deque)
-        for i, row in enumerate(gold if left else []):
-            if i not in answers:
+        for i, row in enumerate(gold):
+            if left and i not in answers:
                 free[key(row)].append(i)
-        waiting, left = left, []
-        for line, row, output in waiting:
-            if places := free[key(row)]:
-                answers[places.popleft()] = output
-            else:
-                left.append((line, row, output))
+        for n in list(left):
+            if fitting := free[key(left[n])]:
+                answers[fitting.popleft()] = table.rows[n][1][columns["prediction"]]
+                del left[n]
     if not answers:
         advice = "Name it with --gold, --data or --split; or to join by order, --columns sentence=,prediction=COLUMN"
         raise table.refusal("none of its sentences is in gold", advice)
     known = {_loosely(row.sentence) for row in gold} if left else set()
-    repeated = sum(_loosely(row.sentence) in known for _, row, _ in left)
-    if left:
-        notice(f"{table.path}: no gold row is left for {counted(len(left), 'row')}, the first at line {left[0][0]}")
-    return answers, {"repeated": repeated, "unknown": len(left) - repeated}
+    repeated = sum(_loosely(row.sentence) in known for row in left.values())
+    return answers, repeated, len(left) - repeated
 
 
 # ---------------------------------------------------------------- chat replies
@@ -321,9 +294,7 @@ def _extract(reply: str) -> str:
 def _is_chat_reply(verdict: Verdict) -> bool:
     """Whether a miss has a chat reply's wrapping, and its gold has none."""
     gold, text = verdict.row.lf, verdict.prediction
-    if not verdict.cause or squeeze(text) == squeeze(gold) or data.well_formed(text):
-        return False
-    return _extract(text) != text and _extract(gold) == gold
+    return bool(verdict.cause) and not data.well_formed(text) and _extract(text) != text and _extract(gold) == gold
 
 
 # ---------------------------------------------------------------- files of verdicts

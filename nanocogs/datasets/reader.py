@@ -16,9 +16,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from nanocogs import downloads
 from nanocogs.cli import UserError, counted, notice
@@ -35,16 +34,14 @@ NAMES = {  # what people call each column
 }
 ROLES = (*NAMES, "index", "good", "bad", "target")
 AUTO = Format()
-
-# Kinds of cell, for `Table.holds`.
-ID = re.compile(r"^(?=.*\d)[\w.#:/-]{1,80}$")  # 17, H-2, ab01
-TERM = re.compile(r"\w\(|\( |\([^(]*\(")  # an LF or another bracketed term, but not "time (ms)"
-SENTENCE = re.compile(r"\s\S*[.?!]$")
-_NAME = re.compile(r"^[^\W\d][^\s(]*( [^\s(]+){0,2}( \(\w+\))?(?<![.?!])$")  # up to three words, and a unit
+ID = re.compile(r"^(?=.*\d)[\w.#:/-]{1,80}$")  # a cell such as 17, H-2 or ab01
+_NAME = re.compile(r"[^\W\d][^\s(]*( [^\s(]+){0,2}( \(\w+\))?(?<![.?!])")  # up to three words, and a unit
 _HEADINGS = "question answer query program sql utterance command action prompt completion response word".split()
+_JSON_LINE = re.compile(r'\{\s*"[^"]*"\s*:|\{$')
 _SCAN_LINE = re.compile(r"\s*IN:(.*?)\sOUT:(.*)")
 
 Line = tuple[int, list[str]]  # line number, cells
+Lines = list[tuple[int, str]]  # each with its number
 Columns = dict[str, int]  # role -> its place in a row
 Names = Mapping[str, Sequence[str]]  # role -> what a header may call it
 
@@ -120,17 +117,14 @@ def suffix(path: Path) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
-    content = bytearray()
     with open(path, "rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
-            while chunk := stream.read(2**20):
-                content += chunk
-                if max(len(content), path.stat().st_size) > MAX_BYTES:
-                    raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+            if path.stat().st_size > MAX_BYTES or len(content := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise UserError(f"{path} is a damaged gzip file: {error}") from error
-    return bytes(content)
+    return content
 
 
 def _unlock(path: Path) -> bytes:
@@ -146,10 +140,10 @@ def read_text(path: Path, encoding: str | None) -> str:
     content = _unlock(path) if path.name == downloads.LOCKED else read_bytes(path)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or suffix(path) == ".parquet":
         raise UserError(f"{path} is a spreadsheet, an archive or Parquet: save it as TSV or CSV")
-    with suppress(UserError):  # one --encoding serves all of a command's files, and must not garble those in Unicode
-        if encoding and not re.search("[\0\x1b]", decode(content, path)):
-            encoding = None
     text = decode(content, path, encoding)
+    is_utf8 = encoding and not content.isascii() and content.decode(errors="ignore").encode() == content
+    if is_utf8 and _clean(text) != _clean(content.decode()):  # one --encoding serves all of a command's files
+        raise UserError(f"{path} is UTF-8, which --encoding would garble: save all your files as UTF-8, and drop it")
     if "\0" in text:
         raise UserError(f"{path} holds NUL bytes; if it is text, name its --encoding, such as utf-16-le or utf-32")
     return re.sub(r"\r\r?\n|\r", "\n", _clean(text))
@@ -171,13 +165,11 @@ def lines_of(path: Path, text: str) -> list[str]:
 # ---------------------------------------------------------------- from text to a table
 
 
-def read_table(path: Path, given: Format = AUTO, names: Collection[str] = sum(NAMES.values(), ())) -> Table:
-    """`names` are the column names by which a header is known, besides those in --columns."""
-    return _table(path, read_text(path, given.encoding), given, names, named_columns(given).values())
-
-
-def _table(path: Path, text: str, given: Format, names: Collection[str], columns: Collection[str]) -> Table:
-    """`columns` are the names and numbers in --columns."""
+def read_table(
+    path: Path, given: Format = AUTO, names: Collection[str] = sum(NAMES.values(), ()), columns: Collection[str] = ()
+) -> Table:
+    """A header is known by one of `names`, or by `columns`: the names and numbers in --columns."""
+    text = read_text(path, given.encoding)
     is_array = not given.delimiter and re.match(r'\s*\[\s*(\{|"|\[\s*"|\]\s*$)', text)
     if is_array:  # it is read as JSON Lines, with an item a line
         try:
@@ -186,29 +178,25 @@ def _table(path: Path, text: str, given: Format, names: Collection[str], columns
             raise UserError(f"{path} is not a valid JSON array ({error}); mend it, or name its --delimiter") from error
     lines = lines_of(path, text)
     filled = [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
-    if not filled:
-        raise UserError(f"{path} has no rows")
-    if filled[0][1].startswith("```") and filled[-1][1] == "```" and text.count("```") == 2:
+    if filled and filled[0][1].startswith("```") and filled[-1][1] == "```" and text.count("```") == 2:
         raise UserError(f"{path} is wrapped in a code fence: delete the two lines of ```")
     start = [] if given.delimiter else [line for _, line in filled[:3]]
-    if is_array or any(suffix(path) == ".jsonl" or re.match(r'\{\s*"[^"]*"\s*:|\{$', line) for line in start):
+    if start and (is_array or suffix(path) == ".jsonl" or any(map(_JSON_LINE.match, start))):
         return Table(path, "JSON", *_json_rows(path, filled, columns), len(lines))
     if any(map(_SCAN_LINE.match, start)):
         return Table(path, "SCAN's format", None, list(_scan_rows(path, filled)), len(lines))
 
-    wanted = [plain(column) for column in columns if column and not column.isdecimal()]
-    numbered = [int(column[:9]) - 1 for column in columns if column.isdecimal()]
-    delimiter = given.delimiter or _find_delimiter(path, text, names, wanted)
+    delimiter = given.delimiter or _find_delimiter(path, text, {*names, *_names_in(columns)})
     quoted = given.quotes == "csv" if given.quotes else _quotes_wrap_cells(path, text, delimiter)
     rows = list(_split(path, text, DELIMITERS[delimiter], quoted))
     header = None
-    left_out = []
-    if (at := _find_header(path, rows, names, wanted, numbered)) is not None:
+    left_out = set()
+    if rows and (at := _find_header(path, rows[:200], names, columns)) is not None:
         header = rows[at][1]
         is_word_list = len(header) == 1 and not any(" " in cells[0] for _, cells in rows[:20])  # it may hold "word"
-        repeats = set() if is_word_list else {number for number, cells in rows[at + 1 :] if cells == header}
-        left_out = [number for number, _ in rows[:at]] + sorted(repeats)
-        rows = [(number, cells) for number, cells in rows[at + 1 :] if number not in repeats]
+        repeats = [] if is_word_list else [row for row in rows[at + 1 :] if row[1] == header]
+        left_out = {number for number, _ in rows[:at] + repeats}
+        rows = [(number, cells) for number, cells in rows[at + 1 :] if number not in left_out]
     if not rows:
         raise UserError(f"{path} has no rows")
 
@@ -220,7 +208,11 @@ def _table(path: Path, text: str, given: Format, names: Collection[str], columns
             raise UserError(f"{path}:{number}: {len(cells)} cells where the table has {width} columns; {advice}")
     rows = [(number, cells[:width] + [""] * (width - len(cells))) for number, cells in rows]
     kind = "one column" if delimiter == "none" else f"{delimiter}-separated"
-    return Table(path, kind, header, rows, len(lines), left_out)
+    return Table(path, kind, header, rows, len(lines), sorted(left_out))
+
+
+def _names_in(columns: Collection[str]) -> set[str]:
+    return {plain(column) for column in columns if column and not column.isdecimal()}
 
 
 def _wrapped(delimiters: str) -> re.Pattern[str]:
@@ -228,31 +220,26 @@ def _wrapped(delimiters: str) -> re.Pattern[str]:
     return re.compile(rf'(?<![^\n{delimiters}]) *+"((?:[^"]++|"")*+)" *+(?![^\n{delimiters}])')
 
 
-def _find_delimiter(path: Path, text: str, names: Collection[str], wanted: Collection[str]) -> str:
-    """LFs and sentences are full of commas and semicolons, so counting those would mislead."""
+def _find_delimiter(path: Path, text: str, names: Collection[str]) -> str:
+    """The header's; or else a tab; or else one that cuts the lines alike, and not in the midst of a sentence or LF."""
     unquoted = _wrapped("\t,;").sub(lambda cell: re.sub(r"[\n\t,;()]", "", cell[1]), text[: 10 * MAX_LINE])
     lines = [line.strip(" ") for line in unquoted.split("\n") if line.strip("\t,; ")][:200]
     is_csv = suffix(path) == ".csv"
-
-    def is_row(cells: list[str]) -> bool:
-        """Whether these are a row's cells, and not the pieces of a sentence or of an LF."""
-        if len(cells) < 2 or cells[0].count("(") > cells[0].count(")"):
-            return False
-        signs = [is_csv, not cells[1].startswith(" "), "(" not in cells[0]]
-        return sum(signs) >= 2
-
     fits = []
     for name in "tab", "comma", "semicolon":
-        rows = [line.split(DELIMITERS[name]) for line in lines]
-        at = _named_row(rows, names, wanted)
-        if at is not None and 2 * sum(len(cells) > 1 for cells in rows[at + 1 :]) >= len(rows[at + 1 :]):
+        rows = [cells for line in lines if len(cells := line.split(DELIMITERS[name])) > 1]
+        if not any(any(cells[1:]) for cells in rows):  # a semicolon may end each line
+            continue
+        named = [plain(cell) in names for cell in rows[0]]
+        has_header = all(named) or (any(named) and not rows[0][1].startswith(" "))
+        has_tabs = name == "tab" and 2 * sum("\t" in line.strip() for line in lines) >= len(lines)
+        if has_tabs or (has_header and 2 * len(rows) >= len(lines)):
             return name
-        if name == "tab" and 2 * sum("\t" in line.strip() for line in lines) >= len(lines):
-            return name
-        widths = Counter(len(cells) for cells in rows if is_row(cells))
-        is_regular = max(widths.values(), default=0) >= 0.9 * len(rows) and (len(rows) > 1 or "(" in text or is_csv)
-        unspaced = sum(is_row(cells) and not cells[1].startswith(" ") for cells in rows)
-        if is_regular or (is_csv and 2 * unspaced > len(rows)):
+        rows = [cells for cells in rows if cells[0].count("(") <= cells[0].count(")")]  # not within brackets
+        unspaced = [cells for cells in rows if not cells[1].startswith(" ")]  # as prose has a space after a comma
+        widths = Counter(len(cells) for cells in (rows if is_csv else unspaced) if "(" not in cells[0])
+        is_regular = max(widths.values(), default=0) >= 0.9 * len(lines) and (len(lines) > 1 or "(" in text or is_csv)
+        if is_regular or (is_csv and 2 * len(unspaced) > len(lines)):
             fits.append(name)
     if len(fits) > 1:
         raise UserError(f"{path}: its cells could be separated by {' or by '.join(fits)}; say which with --delimiter")
@@ -282,8 +269,7 @@ def _split(path: Path, text: str, delimiter: str, quoted: bool) -> Iterator[Line
     """The rows that are not blank, with their cells trimmed."""
     if quoted:  # strict CSV allows no spaces after a closing quote, but padded files have them
         text = _wrapped(delimiter).sub(r'"\1"', text)
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    rows = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, strict=True)
+    rows = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar='"' if quoted else None, strict=True)
     number = 1
     try:
         for row in rows:
@@ -294,99 +280,62 @@ def _split(path: Path, text: str, delimiter: str, quoted: bool) -> Iterator[Line
         raise UserError(f'{path}:{number}: broken quotes; if " is plain text, pass --quotes literal') from error
 
 
-def _named_row(rows: list[list[str]], names: Collection[str], wanted: Collection[str]) -> int | None:
-    """The first row with several cells, if it names a column. Or else an early one that names two."""
-    is_first = True
-    for i, cells in enumerate(rows[:20]):
-        if any(cells[1:]):
-            known = sum(plain(cell) in names or plain(cell) in wanted for cell in cells)
-            has_data = any(TERM.search(cell) or SENTENCE.search(cell) for cell in cells)
-            if known > 1 or (is_first and known and (not has_data or set(map(plain, cells)) & set(wanted))):
-                return i
-            is_first = False
-    return None
-
-
-def _find_header(
-    path: Path, rows: list[Line], names: Collection[str], wanted: Collection[str], numbered: list[int]
-) -> int | None:
-    """`wanted` are the names in --columns, and `numbered` the places that it gives by number."""
-    top = [cells for _, cells in rows[:200]]
-    first = next((i for i, cells in enumerate(top[:20]) if any(cells[1:])), None)
-    if first is None:  # one column
-        name = plain(top[0][0]) if top else ""
+def _find_header(path: Path, rows: list[Line], names: Collection[str], columns: Collection[str]) -> int | None:
+    """The first row with several cells, if it names a column. With column numbers, our names must leave no doubt."""
+    wanted = _names_in(columns)
+    at = next((i for i, (_, cells) in enumerate(rows[:20]) if any(cells[1:])), None)
+    if at is None:  # one column
+        name = plain(rows[0][1][0])
         return 0 if name in wanted or (name in names and suffix(path) in (".csv", ".tsv")) else None
-    row, *below = top[first:]
+    row, *below = [cells for _, cells in rows[at:]]
     filled = [cell for cell in row if cell]
     if filled == [str(i) for i in range(len(filled))] and not all(ID.search(cells[-1]) for cells in below):
-        return first  # as pandas heads columns that have no name
-    at = _named_row(top, names, wanted)
-    has_rows_above = at is not None and any(sum(map(bool, cells)) >= sum(map(bool, top[at])) for cells in top[first:at])
-    if numbered and not wanted:  # every row is data, unless it cannot be
-        if at is not None and not has_rows_above:
-            ours = {i for i, cell in enumerate(top[at]) if plain(cell) in names}
-            if len(ours) > 1 or ours >= set(numbered):
-                return at
-        heads_row_numbers = below and all(cells[0].isdecimal() for cells in below)
-        return first if heads_row_numbers and looks_like_header(row, below) else None
-    if at is None:  # a header without our names leads to a refusal that lists them
-        return first if looks_like_header(row, below) else None
-    if has_rows_above:
-        advice = "delete them, or number the columns in --columns, which makes every row data"
-        raise UserError(f"{path}:{rows[at][0]}: this looks like a header, but there are rows above it; {advice}")
-    return at
+        return at  # as pandas heads columns that have no name
+    named = {str(number) for number, cell in enumerate(row, 1) if plain(cell) in {*names, *wanted}}
+    if any(columns) and not wanted:  # numbers alone
+        return at if len(named) > 1 or named >= set(filter(None, columns)) else None
+    for number, cells in rows[at + 1 : 20]:
+        if len(named) < 2 and sum(plain(cell) in {*names, *wanted} for cell in cells) > 1:
+            advice = "delete them, or number the columns in --columns, which makes every row data"
+            raise UserError(f"{path}:{number}: this looks like a header, but there are rows above it; {advice}")
+    return at if named or _looks_like_header(row, below) else None  # without our names, it leads to a refusal
 
 
-def looks_like_header(row: list[str], below: list[list[str]]) -> bool:
-    """Whether a row holds mere names: a usual heading, or one that is unlike the cells under it."""
-    names = [name for name in row if name]
-    words = " ".join(map(plain, names)).split()
-    usual = sum(word in _HEADINGS for word in words)
-    if len(words) - usual > 2 * len(names) or len(set(names)) < len(names) or not all(map(_NAME.search, names)):
+def _looks_like_header(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row holds mere names: a usual heading, or words that do not recur, above rows of another kind."""
+    words = " ".join(row).split()
+    unusual = [word for word in plain(" ".join(row)).split() if word not in _HEADINGS]
+    if not _are_names(row) or len(set(row)) < len(row) or len(unusual) > 2 * len(row):
         return False
-    mixed_case = len({name.isupper() for name in names}) > 1  # as in a first pair "jump", "JUMP"
-    unlike = False
-    all_recur = True
-    for place, name in enumerate(row):
-        cells = [cells[place] for cells in below if cells[place:] and cells[place]]
-        alike = [cell for cell in cells if _NAME.search(cell) and (mixed_case or cell.count(" ") <= name.count(" "))]
-        unlike |= 2 * len(alike) < len(cells)
-        all_recur &= set(name.split()) <= set(" ".join(cells).split())
-    return not all_recur and (unlike or usual > 0)
+    unlike = sum(not _are_names(cells) or len(" ".join(cells).split()) > len(words) for cells in below)
+    recur = set(words) <= {word for cells in below for word in " ".join(cells).split()}
+    return any(plain(cell) in _HEADINGS for cell in row) or (2 * unlike > len(below) and not recur)
 
 
-class _Several(str):
-    """The text of a JSON list that holds several strings or objects. No role can use it whole."""
+def _are_names(cells: list[str]) -> bool:
+    return all(_NAME.fullmatch(cell) for cell in cells if cell)
 
 
-def _flat(item: Any, wanted: Collection[str], path: str = "") -> dict[str, str]:
-    """The text of each field, by its dotted path. A list is opened if it holds one object, or a `wanted` path."""
-    if isinstance(item, list):
-        one_object = len(item) == 1 and isinstance(item[0], dict)
-        if not path or one_object or any(name.startswith(f"{path}.") for name in wanted):
-            item = {str(i): value for i, value in enumerate(item)}
-        elif len(item) < 2:
-            return _flat(item[0] if item else None, wanted, path)
-        elif isinstance(item[0], str | dict | list):
-            return {path: _Several(item)}
-    if not isinstance(item, dict):
-        return {path: "" if item is None else _clean(str(item)).encode(errors="replace").decode().strip()}
-    fields: dict[str, str] = {}
-    for key, value in item.items():
-        fields |= _flat(value, wanted, f"{path}.{key}" if path else key)
-    return fields
+def _flat(item: Any, path: str = "") -> dict[str, str]:
+    """The text of each field, by its dotted path. A list of numbers is one field; of any other, 100 items are kept."""
+    if isinstance(item, list) and not (path and len(item) > 1 and isinstance(item[0], int | float)):
+        item = dict(enumerate(item[:100]))
+    if isinstance(item, dict):
+        parts = (_flat(value, f"{path}.{key}" if path else str(key)) for key, value in item.items())
+        return {name: text for part in parts for name, text in part.items()}
+    if item is None:
+        return {path: ""} if path.isdecimal() else {}  # an empty cell, or else no field
+    return {path: _clean(str(item)).encode(errors="replace").decode().strip()}
 
 
-def _json_rows(
-    path: Path, lines: list[tuple[int, str]], wanted: Collection[str]
-) -> tuple[list[str] | None, list[Line]]:
+def _json_rows(path: Path, lines: Lines, wanted: Collection[str]) -> tuple[list[str] | None, list[Line]]:
     """The header and the rows. Each line is an object; or without a header, each is a list of cells or a string."""
     opening = lines[0][1][0]
 
     def fields(number: int, line: str) -> dict[str, str]:
         with suppress(ValueError, RecursionError):
             if opening in '{["' and line.startswith((opening, "null")):
-                return _flat(json.loads(line), wanted)
+                return _flat(json.loads(line))
         advice = "save an array or one object a line; for plain lines, pass --delimiter none"
         raise UserError(f"{path}:{number}: not a JSON object; {advice}")
 
@@ -395,10 +344,14 @@ def _json_rows(
     if not header or len(header) * len(objects) > MAX_BYTES // 8:
         raise UserError(f"{path} is no table: its objects have {len(header):,} different fields")
     rows = [(number, [item.get(key, "") for key in header]) for number, item in objects]
+    for place, name in enumerate(header):  # a list of one string is that string
+        while name.endswith(".0") and name not in wanted and f"{name[:-2]}.1" not in header:
+            name = name[:-2]
+        header[place] = name
     return header if opening == "{" else None, rows
 
 
-def _scan_rows(path: Path, lines: list[tuple[int, str]]) -> Iterator[Line]:
+def _scan_rows(path: Path, lines: Lines) -> Iterator[Line]:
     for number, line in lines:
         if not (found := _SCAN_LINE.match(line)):
             raise UserError(f"{path}:{number}: not `IN: ... OUT: ...`, as each line in SCAN's format must be")
@@ -408,7 +361,7 @@ def _scan_rows(path: Path, lines: list[tuple[int, str]]) -> Iterator[Line]:
 # ---------------------------------------------------------------- from a table to the role of each column
 
 
-def named_columns(given: Format) -> dict[str, str]:
+def _named_columns(given: Format) -> dict[str, str]:
     """--columns as role -> column. Its form without `=` lists the role of every column, or `skip`."""
     parts = [part.strip() for part in given.roles.split(",")] if given.roles else []
     if "=" not in (given.roles or ""):
@@ -434,44 +387,42 @@ def read_roles(
 ) -> tuple[Table, Columns]:
     """A table and the place of each role of `names` that it has, or a refusal if it lacks a `needed` one.
 
-    `unaided` finds the roles that --columns leaves open; without it, `by_name` does. `known` are further names by which
-    a header is known.
+    `unaided` (or else `by_name`) finds the roles that --columns leaves open. `known` are further names of columns.
     """
-    text = read_text(path, given.encoding)
-    named = named_columns(given)
+    named = _named_columns(given)
     if not given.shared and (unused := named.keys() - names.keys()):
         raise UserError(f"--columns: {path} has no use for {min(unused)}, only for {', '.join(names)}")
     # Of two files, --columns is for the one whose output it names. The other takes the names it has, numbers at need.
     output = "prediction" if named.keys() & {"prediction", "index"} else "gold"
     is_other = given.shared and not (output in needed and named.keys() & {output, "index"})
+    named = {role: column for role, column in named.items() if role in names}
 
     def read(mine: dict[str, str]) -> tuple[Table, Columns]:
-        table = _table(path, text, given, {*chain(*names.values()), *known}, mine.values())
+        table = read_table(path, given, set(known).union(*names.values()), mine.values())
         if is_other:
             mine = {r: c for r, c in mine.items() if table.find(c) is not None or (not c and "prediction" in needed)}
         elif given.roles and "=" not in given.roles:  # it lists every column, so the other roles have none
             if given.roles.count(",") + 1 != table.width:
                 raise table.refusal(f"it has {table.width} columns", "Give --columns a role or skip for each")
-            first, *below = [cells for _, cells in table.rows[:200]]
-            if not table.header and table.width > 1 and looks_like_header(first, below):
-                raise table.refusal("its first row may be a header", _advice(table, needed))
             mine = dict.fromkeys(names, "") | mine
-        return table, _columns(table, names, needed, unaided or (lambda table: by_name(table, names, needed)), mine)
-
-    mine = {role: column for role, column in named.items() if role in names}
-    try:
-        table, columns = read({role: column for role, column in mine.items() if not (is_other and column.isdecimal())})
-    except UserError:
-        if not is_other:
-            raise
-        table, columns = read(mine)
-    if not quiet:
+        columns = _columns(table, names, mine, unaided or (lambda table: by_name(table, names, needed)))
+        if missing := [role for role in needed if role not in columns]:
+            flag = "--columns " + ",".join(f"{role}=COLUMN" for role in needed)
+            advice = f"Say which with {flag}: by name if the file has a header, and by number if every row is data"
+            cause = f"cannot tell which column holds the {' and the '.join(missing)}"
+            raise table.refusal(cause, f"{advice}. If it is cut wrongly, name its --delimiter, or none for whole lines")
         parts = [counted(len(table.rows), "row"), table.kind, "with a header" if table.header else "no header"]
         parts.append("columns " + ",".join(f"{role}={table.label(place)}" for role, place in columns.items()))
         if table.left_out:
             parts.append(f"titles or repeated headers left out at line(s) {', '.join(map(str, table.left_out[:20]))}")
-        notice(f"{path}: {'; '.join(parts)}", once=True)
-    return table, columns
+        if not quiet:
+            notice(f"{path}: {'; '.join(parts)}", once=True)
+        return table, columns
+
+    if is_other and any(column.isdecimal() for column in named.values()):
+        with suppress(UserError):
+            return read({role: column for role, column in named.items() if not column.isdecimal()})
+    return read(named)
 
 
 def by_name(table: Table, names: Names, needed: Sequence[str]) -> Columns:
@@ -484,9 +435,7 @@ def by_name(table: Table, names: Names, needed: Sequence[str]) -> Columns:
     return {role: place for role, place in found.items() if place is not None}
 
 
-def _columns(
-    table: Table, names: Names, needed: Sequence[str], unaided: Callable[[Table], Columns], named: dict[str, str]
-) -> Columns:
+def _columns(table: Table, names: Names, named: dict[str, str], unaided: Callable[[Table], Columns]) -> Columns:
     """The `named` columns, and for the other roles those that are found unaided. A role named "" gets no column."""
     columns = {}
     for role, column in named.items():
@@ -501,24 +450,4 @@ def _columns(
         rivals = [i for i, name in enumerate(table.header or []) if plain(name.split(".")[-1]) in settled]
         found = unaided(table.without([*columns.values(), *rivals]))
         columns |= {role: place for role, place in found.items() if role not in named and place not in columns.values()}
-    if missing := [role for role in needed if role not in columns]:
-        things = [f"{role} sentence" if role in ("good", "bad") else role for role in missing]
-        raise table.refusal(f"cannot tell which column holds the {' and the '.join(things)}", _advice(table, needed))
-    for number, cells in table.rows if table.kind == "JSON" else ():
-        for role in columns.keys() & {*needed, "gold"}:
-            if isinstance(cells[columns[role]], _Several):
-                choice = f"--columns {role}={table.label(columns[role])}.N, from 0"
-                raise UserError(f"{table.path}:{number}: the {role} is a list; choose item N with {choice}")
     return columns
-
-
-def _advice(table: Table, needed: Sequence[str]) -> str:
-    if table.width < len(needed):
-        return f"Put the {' and the '.join(needed)} on one line with a tab between, or name its --delimiter"
-    flag = "--columns " + ",".join(f"{role}=COLUMN" for role in needed)
-    if table.kind == "JSON":
-        return f"Say which with {flag}; if each whole line is meant, pass --delimiter none"
-    advice = f"Say which with {flag}: by name if the file has a header, and by number from 1 if every row is data"
-    if table.header is None and table.kind.startswith(("comma", "semicolon")) and len(needed) == 1:
-        advice += f". If each line is one {needed[0]}, pass --delimiter none"
-    return advice
