@@ -26,12 +26,15 @@ class Site(NamedTuple):
 def sites(row: Row) -> list[Site]:
     if "nmod" not in row.lf or not (conjuncts := parse(row.lf)):
         return []
-    g, cogs, sentence = graph(conjuncts), is_cogs_style(conjuncts), words(row.sentence.lower())  # TV is tv
+    g = graph(conjuncts)
+    cogs = is_cogs_style(conjuncts)
+    sentence = words(row.sentence.lower())  # TV is tv
     lemma = {x: name.lstrip("*") for name, x in g.nodes}
     edges = list(zip([c for c in conjuncts if len(c[1]) > 1], g.edges, strict=True))
     pps = [(given, x, role.removeprefix("nmod."), y) for given, (role, x, y) in edges if role.startswith("nmod.")]
     arguments = [(x, y) for role, x, y in g.edges[::-1] if not role.startswith("nmod")]  # of two like nouns, the later
-    inner, found = {pp[1]: pp for pp in pps}, []
+    inner = {pp[1]: pp for pp in pps}
+    found = []
     spoken = {*map(str.lower, lemma.values()), *(preposition for _, _, preposition, _ in pps), ".", "?"}
     whole = f" {' '.join(sentence)}"
     text = f" {' '.join(word for word in sentence if word in spoken)} "  # without articles and inflected verbs
@@ -69,7 +72,8 @@ def reading(lf: str, found: Sequence[Site], choices: Sequence[int]) -> str:
 
 def balance(rows: list[Row], share: float, rng: random.Random) -> list[Row]:
     """Give this share of each category's ambiguous PPs to the verb, and mark their rows. Copies of a sentence agree."""
-    found, to_verb = [sites(row) for row in rows], set[tuple[str, int]]()
+    found = [sites(row) for row in rows]
+    to_verb: set[tuple[str, int]] = set()
     for category in dict.fromkeys(row.kind for row in rows):
         own = ((row, each) for row, each in zip(rows, found, strict=True) if row.kind == category)
         keys = sorted({(row.sentence, i) for row, each in own for i in range(len(each))})

@@ -56,12 +56,15 @@ def subject_role(kind: str) -> str:
 @functools.cache
 def corpus() -> dict[str, list[tuple[str, str, str]]]:
     """The builtin corpus, the same every time. Training has PPs on objects only, and recursion to depth 2."""
-    rng, seen = random.Random(0), set()
+    rng = random.Random(0)
+    seen = set()
 
     def rows(count: int, category: str, exposure: bool = False) -> list[tuple[str, str, str]]:
         made: list[tuple[str, str, str]] = []
         while len(made) < count:
-            kind, cps, verb, nouns = rng.choice(SIMPLE), rng.choice((0, 0, 0, 0, 1, 1, 2)), None, {}
+            kind = rng.choice(SIMPLE)
+            cps = rng.choice((0, 0, 0, 0, 1, 1, 2))
+            verb, nouns = None, {}  # unless the category fixes them
             pps = {"theme": rng.choice((0, 0, 1, 1, 2))} if kind in WITH_OBJECT else {}
             if category == "cp_recursion":
                 cps = 3 + len(made) % 10

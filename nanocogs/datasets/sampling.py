@@ -63,7 +63,8 @@ def context(shape: Shape, i: int, slot: Slot) -> tuple[Any, ...]:
 class Sampler:
     def __init__(self, train: Sequence[Row], rng: random.Random, taken: Iterable[Row] = ()) -> None:
         """No sentence of `train` or `taken` is given, and none twice."""
-        self.grammar, self.rng = induce(train)[0], rng
+        self.grammar = induce(train)[0]
+        self.rng = rng
         self.taken = {sentence_key(row.sentence) for row in [*train, *taken]}
         self.options: dict[Any, Counter[Any]] = defaultdict(Counter)  # of each choice, with their counts
         self.deepest = Counter(dict.fromkeys(KINDS.values(), 0))  # in training, by kind
@@ -83,7 +84,8 @@ class Sampler:
         self.numbers = 0 if positional else 1 + max(largest for largest, _ in numbers)  # from which names are drawn
 
     def count(self, tree: Tree, where: Any, place: Any, levels: Counter[str]) -> None:
-        shape, head = shape_of(tree), tree.head
+        shape = shape_of(tree)
+        head = tree.head
         self.deepest.update(levels - self.deepest)
         if tree.rule.category == NOUN:
             self.options[where][head.form] += 1
@@ -105,7 +107,8 @@ class Sampler:
     def draw(self, chain: Chain, limits: dict[str, int], anywhere: bool) -> Drawn:
         """A sentence with the chain, and no recursion past the limits. Modifiers stand `anywhere`, or as trained."""
         spoken: list[str] = []
-        depths, new_place = dict.fromkeys(KINDS.values(), 0), False
+        depths = dict.fromkeys(KINDS.values(), 0)
+        new_place = False
 
         def fits(shape: Shape, chain: Chain, levels: dict[str, int]) -> list[int] | None:
             """The slots through which the chain can go on; None if the shape will not do."""
@@ -130,9 +133,11 @@ class Sampler:
                 word, lemma, *form = self.pick((where, found.shape if found is not shape else shape), evenly=True)
                 if word not in spoken:
                     break
-            head, below = Head(0, word, lemma, form[0] if form else found), {}
+            head = Head(0, word, lemma, form[0] if form else found)
+            below = {}
             way = self.rng.choice(ways) if ways else None
-            slots, new_place = {i: (slot, kind) for i, slot, kind in shape.open}, new_place or new
+            slots = {i: (slot, kind) for i, slot, kind in shape.open}
+            new_place |= new
             for i, part in enumerate(shape.rule.parts):
                 if isinstance(part, str):
                     spoken.append(part)
