@@ -68,7 +68,7 @@ class Dataset:
         return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
     def rows(self, split: str, bare: bool = False) -> list[Row]:
-        """With `bare`, a user's file may hold sentences alone."""
+        """`bare` is for the other kinds: it lets a user's file hold sentences alone."""
         rows = []
         for number, line in enumerate(files.decode(self.content(split), self.file(split)).splitlines(), 1):
             cells = line.split("\t")
@@ -117,6 +117,8 @@ def find(name: str | None, default: str = "", given: Format | None = None) -> Da
             name = "builtin"
     if name in CHECKSUMS and "cogs" in name:
         folder = downloads.fetch(name)
+        if Path(name).is_dir() and not Path(name).samefile(folder):
+            notice(f"{name} is the published data set; for the folder of that name, write ./{name}", once=True)
         paths = [folder / f"{split}{end}" for split in SPLITS for end in (".tsv.gz", ".tsv")]
         return Dataset(name, {path.name.split(".")[0]: path for path in paths if path.is_file()}, name)
     from nanocogs.datasets import folders
@@ -152,7 +154,8 @@ def sample(rows: list[Row], limit: int | None) -> list[Row]:
 
 # ---------------------------------------------------------------- words
 
-_MARKS = "".join(c for c in map(chr, range(0x300, 0x10000)) if unicodedata.category(c)[0] == "M")  # as Hindi's vowels
+# A word is letters, with any apostrophes, hyphens and combining marks (such as Hindi's vowels) inside it.
+_MARKS = "".join(c for c in map(chr, range(0x300, 0x10000)) if unicodedata.category(c).startswith("M"))
 WORD = re.compile(rf"\[MASK\]|\w+(?:(?:['’-]\w|[{_MARKS}])\w*)*|\S")
 
 
@@ -182,12 +185,18 @@ is_variable = re.compile(r"(?:x_)?[0-9]+").fullmatch  # any other argument is a 
 
 @functools.lru_cache(maxsize=8)  # scoring one row asks for the same two many times
 def parse(lf: str) -> tuple[Conjunct, ...]:
-    """The conjuncts; or none, for a primitive and for anything ill-formed. Spaces never count."""
+    """The conjuncts; or none, for the LF of a lone word and for anything ill-formed. Spaces never count."""
     text = squeeze(lf)
     if text.startswith("LAMBDA") or not _WHOLE_LF.fullmatch(text):
         return ()
     pairs = _PREDICATE_AND_ARGUMENTS.findall(text)
     return tuple((predicate, tuple(arguments.split(","))) for predicate, arguments in pairs)
+
+
+def variables(conjuncts: Sequence[Conjunct]) -> list[str]:
+    """In order of appearance. Beside variables such as `x _ 1`, a bare number is a value: `age ( x _ 1 , 20 )`."""
+    found = dict.fromkeys(x for _, arguments in conjuncts for x in arguments if is_variable(x))
+    return [x for x in found if x.startswith("x_")] or list(found)
 
 
 def is_primitive(lf: str) -> bool:
@@ -200,17 +209,21 @@ def well_formed(lf: str) -> bool:
 
 
 def _has_variables(row: Row) -> bool | None:
-    """Whether the output's numbers link its conjuncts, and so are no values. None if the row cannot tell."""
+    """Whether the output's numbers are variables, and no values. None if the row cannot tell."""
     conjuncts = parse(row.lf)
-    numbers = Counter(x for _, arguments in conjuncts for x in set(arguments) if is_variable(x))
-    if row.lf.startswith("LAMBDA") or any(x.startswith("x_") for x in numbers):
-        return True
+    uses = Counter(x for _, arguments in conjuncts for x in set(arguments) if is_variable(x))
     said = sentence_key(row.sentence).split()
-    lone_noun = len(conjuncts) == len(numbers) == 1 and [conjuncts[0][0].lstrip("*").casefold()] == said[-1:]
-    if lone_noun or row.lf == row.sentence:
+    if row.lf.startswith("LAMBDA") or any(x.startswith("x_") for x in uses):
+        return True
+    if row.lf == row.sentence:  # a name is its own LF
         return None
-    has_role = any(len(arguments) > 1 for _, arguments in conjuncts)
-    return has_role and min(numbers.values(), default=0) > 1 and not numbers.keys() & said
+    if len(conjuncts) == len(uses) == 1 and [conjuncts[0][0].lstrip("*").casefold()] == said[-1:]:
+        return None  # "a cat": cat ( 3 )
+    if uses.keys() & said:
+        return False  # "move 3 to 5": pick ( 3 ) ; move ( 3 , 5 ) ; drop ( 5 )
+    if all(len(arguments) == 1 for _, arguments in conjuncts):
+        return False  # forward ( 3 ) ; left ( 3 ), or any text that has no conjuncts
+    return min(uses.values(), default=0) > 1  # each number links two conjuncts, unlike those of add ( 1 , 2 )
 
 
 def share_of_lfs(rows: Sequence[Row]) -> float:

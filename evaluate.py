@@ -60,7 +60,8 @@ def main(argv: Argv = None) -> None:
             rows = nonce.renamed(rows)
             about["gold"] += " with made-up words"
 
-        # Decode and judge: greedily, as the paper does; and on ReCOGS once more, with fresh variables.
+        # Decode: greedily, as the paper does; and on ReCOGS once more, by our rule against naming two things alike
+        # (fresh_variables.py). network.Parser.write turns each batch into ids, calls model.generate, and gives text.
         by_rule = {}
         verdicts_by_rule = {}
         for decoding in parsing.decodings(run.record, args):
@@ -114,7 +115,7 @@ def parse_typed(parser: Any, args: argparse.Namespace) -> None:
     """--sentence. From stdin, each line in gives one line out, even if it is empty or has no parse."""
     from nanocogs import parsing
 
-    decoding = parsing.decodings(parser.record, args)[-1]
+    decoding = parsing.decodings(parser.record, args)[-1]  # of two, fresh variables
     failures = 0
     for line in sys.stdin if args.sentence == "-" else [args.sentence]:
         sentence = parser.typed(line.encode(errors="replace").decode().lstrip("\ufeff"))
@@ -152,33 +153,38 @@ def exact_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
 
 
 def same_graph(a: Sequence[Conjunct], b: Sequence[Conjunct]) -> bool:
-    """Trying every renaming would take ages. So colour each variable by its surroundings, and pair those of one colour.
+    """Trying every renaming would take ages, so this is colour refinement (Weisfeiler and Leman).
 
-    If some stay alike, as two cats can, guess one's partner and go on. A wrong guess is taken back.
+    Each round colours every variable by its surroundings, and tries the renaming that pairs those of one colour. If
+    some stay alike, as two cats can, we guess one's partner and go on. A wrong guess is taken back.
     """
     if sorted(predicate for predicate, _ in a) != sorted(predicate for predicate, _ in b):
         return False
-    blank_a = {x: 0 for _, arguments in a for x in arguments if is_variable(x)}
-    blank_b = {y: 0 for _, arguments in b for y in arguments if is_variable(y)}
-    to_try = [(blank_a, blank_b, "", "")]  # colours, and any two variables that are guessed to be partners
-    for turn in range(MAX_WORK // len(a) + 3):
+    to_try: list[tuple[Colours, Colours, tuple[str, str] | None]] = []  # the colours so far, and any guess
+    to_try.append((dict.fromkeys(data.variables(a), 0), dict.fromkeys(data.variables(b), 0), None))
+    for round_number in range(1, MAX_WORK // len(a) + 4):
         if not to_try:
             return False
-        old_a, old_b, x, y = to_try.pop()
-        new_a = recolour(a, old_a | {x: turn} if x else old_a)
-        new_b = recolour(b, old_b | {y: turn} if y else old_b)
+        old_a, old_b, guess = to_try.pop()
+        if guess:  # the two partners get a colour that no other variable has
+            old_a = old_a | {guess[0]: round_number}
+            old_b = old_b | {guess[1]: round_number}
+        new_a = recolour(a, old_a)
+        new_b = recolour(b, old_b)
         sizes = Counter(new_a.values())
         if sizes != Counter(new_b.values()):
             continue
-        renaming = dict(zip(sorted(new_b, key=new_b.__getitem__), sorted(new_a, key=new_a.__getitem__), strict=True))
+        in_order_a = sorted(new_a, key=new_a.__getitem__)
+        in_order_b = sorted(new_b, key=new_b.__getitem__)
+        renaming = dict(zip(in_order_b, in_order_a, strict=True))
         renamed = [(predicate, tuple(renaming.get(y, y) for y in arguments)) for predicate, arguments in b]
         if Counter(renamed) == Counter(a):
             return True
-        if len(sizes) > len(set(old_a.values())):  # the colours still tell more with each turn
-            to_try.append((new_a, new_b, "", ""))
+        if len(sizes) > len(set(old_a.values())):  # the colours still tell more with each round
+            to_try.append((new_a, new_b, None))
         elif alike := [x for x in new_a if sizes[new_a[x]] > 1]:
-            x = min(alike, key=lambda x: sizes[new_a[x]])
-            to_try += [(new_a, new_b, x, y) for y in new_b if new_b[y] == new_a[x]]
+            chosen = min(alike, key=lambda x: sizes[new_a[x]])
+            to_try += [(new_a, new_b, (chosen, y)) for y in new_b if new_b[y] == new_a[chosen]]
     raise UserError(f"two LFs of {len(a):,} conjuncts, with {a[0][0]!r}, are too symmetric to compare in good time")
 
 
@@ -210,8 +216,8 @@ def string_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
     is_lf = _COGS_WORDS.search(gold) and not re.search("['\"]", gold)
     if ignore_case:
         gold, prediction = gold.lower(), prediction.lower()
-    if re.fullmatch(r"-?\d+(\.0+)?", gold):  # pandas saves 3 as 3.0 in a column that has a blank
-        return gold.partition(".")[0] == re.sub(r"\.0+$", "", prediction.strip())
+    if re.fullmatch(r"-?\d+(\.0)?", gold):  # pandas saves 3 as 3.0, in a column that has a blank
+        return gold.removesuffix(".0") == prediction.strip().removesuffix(".0")
     if squeeze(gold) != squeeze(prediction):
         return False
     if re.search(r":[ \t]*\n[ \t]", gold) and _INDENT.findall(gold) != _INDENT.findall(prediction):  # as in Python
@@ -233,14 +239,18 @@ def choose_metric(rows: Sequence[Row], asked: str) -> str:
         raise UserError(
             f"numbers link conjuncts in only {share:.0%} of gold's rows: choose --metric semantic or string"
         )
-    return "f1" if asked == "f1" else "semantic" if share >= 0.9 else "string"
+    if asked == "f1":
+        return asked
+    return "semantic" if share >= 0.9 else "string"
 
 
 def judge(row: Row, prediction: str, metric: str, ignore_case: bool = False, hit_limit: bool = False) -> Verdict:
     """One row's credit, and the cause if it is a miss. `hit_limit` says that decoding stopped at its length limit."""
     if (string_match if metric == "string" else exact_match)(row.lf, prediction, ignore_case):
         return Verdict(row, prediction, 1.0, "")
-    cause = "cut off" if hit_limit else why(row.lf, prediction, metric == "string") or "spacing"
+    cause = "cut off"
+    if not hit_limit:
+        cause = why(row.lf, prediction, as_string=metric == "string") or "spacing"
     if row.kind != row.category:  # it is marked as ambiguous
         from nanocogs.datasets import attachment
 
@@ -356,7 +366,7 @@ def tally(verdicts: Sequence[Verdict], metric: str) -> Record:
     mean, half = mean_interval([verdict.credit for verdict in verdicts])
     low, high = (max(0, mean - half), min(1, mean + half)) if metric == "f1" else wilson(correct, len(verdicts))
     percents = {name: round(100 * value, 3) for name, value in (("percent", mean), ("low", low), ("high", high))}
-    percents["percent"] = min(percents["percent"], 100.0 if mean == 1 else 99.999)
+    percents["percent"] = min(percents["percent"], 100.0 if mean == 1 else 99.999)  # a miss never rounds away
     causes = Counter(verdict.cause for verdict in verdicts if verdict.cause)
     return {"correct": correct, "total": len(verdicts), **percents, "causes": dict(causes.most_common())}
 
@@ -425,7 +435,7 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add = flags.add_mutually_exclusive_group().add_argument
     add("--split", choices=("dev", "test", "gen"), help="the rows to score (gen, or test if there is no gen)")
     add("--gold", type=Path, metavar="FILE", help="sentence, LF and category, in place of a split")
-    add("--sentence", metavar="TEXT", help="print this text's LF; with -, that of each line of stdin")
+    add("--sentence", metavar="TEXT", help="print this text's LF, on ReCOGS by fresh variables; - reads stdin's lines")
     add = flags.add_argument
     add("--data", metavar="NAME_OR_DIR", help="the data set (the run's own; for --predictions, recogs_v1)")
     add("--category", action="append", metavar="NAME", help="score only this category; may be repeated")

@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     scored: Tensor  # (N,): the places in target.flatten() that are in the loss: no padding, and for BERT only 15%
 
     @property
-    def previous(self) -> Tensor:
+    def decoder_input(self) -> Tensor:
         """What a decoder is fed in training: the target, shifted right by one (teacher forcing)."""
         return F.pad(self.target[:, :-1], (1, 0), value=PAD)
 
@@ -72,15 +72,16 @@ def padding_bias(ids: Tensor) -> Tensor:
 class Attention(nn.Module):
     """Multi-head attention: softmax(scale * queries @ keys.T + bias) @ values. All masking is in the bias."""
 
-    def __init__(self, width: int, heads: int, head_width: int, dropout: float, scale: float, bias: bool) -> None:
-        """Here `bias` is nn.Linear's flag. In the other methods it is the tensor that is added to the scores."""
+    def __init__(
+        self, width: int, heads: int, head_width: int, dropout: float, scale: float, linear_bias: bool
+    ) -> None:
         super().__init__()
         self.heads = heads
         self.scale = scale
-        self.q = Linear(width, heads * head_width, bias)
-        self.k = Linear(width, heads * head_width, bias)
-        self.v = Linear(width, heads * head_width, bias)
-        self.o = Linear(heads * head_width, width, bias)
+        self.q = Linear(width, heads * head_width, linear_bias)
+        self.k = Linear(width, heads * head_width, linear_bias)
+        self.v = Linear(width, heads * head_width, linear_bias)
+        self.o = Linear(heads * head_width, width, linear_bias)
         self.dropout = Dropout(dropout)
 
     def split(self, x: Tensor) -> Tensor:
@@ -94,14 +95,14 @@ class Attention(nn.Module):
         q = self.split(self.q(x))  # (B, H, T, K)
         bias = bias.to(q.dtype)
         if x.is_cpu and (self.training or fast.fused_is_slow(q, k)):
-            scores = torch.add(bias, q @ k.contiguous().mT, alpha=self.scale)  # (B, H, T, S)
+            scores = torch.add(bias, q @ k.contiguous().mT, alpha=self.scale)  # bias + scale * q @ k.T: (B, H, T, S)
             y = self.dropout(scores.softmax(-1)) @ v  # (B, H, T, K)
         else:  # the same in one fused kernel, which on a CPU has no dropout, nor a gradient for the bias
             dropout = self.dropout.p if self.training else 0.0
             y = F.scaled_dot_product_attention(q, k, v, bias.contiguous(), dropout, scale=self.scale)
         return self.o(y.transpose(1, 2).flatten(2))  # (B, T, D)
 
-    def to_self(self, x: Tensor, bias: Tensor, cache: Tensor | None = None) -> Tensor:
+    def self_attention(self, x: Tensor, bias: Tensor, cache: Tensor | None = None) -> Tensor:
         """Self-attention. With a KV cache, (2, B, H, length, K), put x's keys and values last, and attend to all."""
         k, v = self.keys_values(x)
         if cache is None:
@@ -138,7 +139,9 @@ class BertBlock(nn.Module):
         width = c.hidden_size
         heads = c.num_attention_heads
         scale = (width // heads) ** -0.5
-        self.attention = Attention(width, heads, width // heads, c.attention_probs_dropout_prob, scale, bias=True)
+        self.attention = Attention(
+            width, heads, width // heads, c.attention_probs_dropout_prob, scale, linear_bias=True
+        )
         self.attention_norm = nn.LayerNorm(width, c.layer_norm_eps)
         self.up = nn.Linear(width, c.intermediate_size)
         self.down = nn.Linear(c.intermediate_size, width)
@@ -146,7 +149,7 @@ class BertBlock(nn.Module):
         self.dropout = Dropout(c.hidden_dropout_prob)
 
     def forward(self, x: Tensor, bias: Tensor, places: Tensor | None) -> Tensor:
-        attended = self.attention.to_self(x, bias)
+        attended = self.attention.self_attention(x, bias)
         if places is not None:  # the rest treats each token on its own, so the last block can drop all others
             x = at(x, places)
             attended = at(attended, places)
@@ -312,10 +315,10 @@ class T5Block(nn.Module):
     def __init__(self, c: T5Config, decoder: bool) -> None:
         super().__init__()
         self.attention_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
-        self.attention = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, bias=False)
+        self.attention = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, linear_bias=False)
         if decoder:
             self.cross_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
-            self.cross = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, bias=False)
+            self.cross = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, linear_bias=False)
         self.feed_forward_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
         self.feed_forward = FeedForward(c)
         self.dropout = Dropout(c.dropout_rate)
@@ -325,7 +328,7 @@ class T5Block(nn.Module):
                 nn.init.normal_(layer.weight, std=(layer.in_features * shrink) ** -0.5)
 
     def forward(self, x: Tensor, bias: Tensor, memory: Memory | None, cache: Tensor | None) -> Tensor:
-        x = x + self.dropout(self.attention.to_self(self.attention_norm(x), bias, cache))
+        x = x + self.dropout(self.attention.self_attention(self.attention_norm(x), bias, cache))
         if memory is not None:
             x = x + self.dropout(self.cross(self.cross_norm(x), *memory))
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
@@ -375,7 +378,7 @@ class T5(T5Encoder):
 
     def forward(self, batch: Batch) -> Tensor:
         memory = self.read(batch.source)
-        x = self.decode(batch.previous, memory)  # (B, T, D)
+        x = self.decode(batch.decoder_input, memory)  # (B, T, D)
         logits = self.logits(at(x, batch.scored))  # (N, V)
         return batch.loss(logits)
 
@@ -429,7 +432,10 @@ def greedy(logits: Tensor, rows: list[int], outputs: list[list[int]]) -> list[in
 def generate(
     model: Model, sources: list[Sequence[int]], max_lengths: list[int], rule: Rule = greedy
 ) -> list[list[int]]:
-    """The tokens that the model writes for each source, up to EOS or that row's greatest length."""
+    """The tokens that the model writes for each source, up to EOS or that row's greatest length.
+
+    At each step a row is fed its last token, and `rule` chooses the next from the logits.
+    """
     device = model.embedding.weight.device
     cache = model.begin(pad(sources).to(device), max(max_lengths))
     outputs: list[list[int]] = [[] for _ in sources]
@@ -446,12 +452,16 @@ def generate(
             logits = step(last_tokens)[:, 0]  # (rows, V)
             for row, token in zip(rows, rule(logits, rows, outputs), strict=True):
                 outputs[row].append(token)
-
-            # A finished row leaves the batch, and the last row takes its slot.
-            for slot, row in reversed(list(enumerate(rows))):
-                if outputs[row][-1] == EOS or len(outputs[row]) == max_lengths[row]:
-                    last = rows.pop()
-                    if last != row:
-                        cache.move(len(rows), slot)
-                        rows[slot] = last
+            finished = {row for row in rows if outputs[row][-1] == EOS or len(outputs[row]) == max_lengths[row]}
+            drop_rows(finished, rows, cache)
     return outputs
+
+
+def drop_rows(finished: set[int], rows: list[int], cache: Cache) -> None:
+    """A finished row leaves the batch, and the last row takes its slot in the cache."""
+    for slot, row in reversed(list(enumerate(rows))):
+        if row in finished:
+            last = rows.pop()
+            if last != row:
+                cache.move(len(rows), slot)
+                rows[slot] = last

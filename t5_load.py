@@ -10,6 +10,7 @@ Read `load_t5` and `fill` first. The tables of names can be skipped.
 import dataclasses
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -130,17 +131,20 @@ def keep_one(tensors: dict[str, Tensor], names: tuple[str, ...], source: str) ->
     """Leave a tied weight under the first of its names alone."""
     copies = {name: tensors.pop(name) for name in names if name in tensors}
     for name, tensor in copies.items():
-        if not torch.equal(tensor, tensors.setdefault(names[0], tensor)):
-            raise UserError(f"{source}: {name} differs from {next(iter(copies))}, and only tied ones can be loaded")
+        first = next(iter(copies))
+        if not torch.equal(tensor, copies[first]):
+            raise UserError(f"{source}: {name} differs from {first}, and only tied ones can be loaded")
+        tensors[names[0]] = tensor
 
 
 def read_t5_weights(source: str, name: str = WEIGHTS) -> dict[str, Tensor]:
     """With a head only if that differs from the embedding. The weights tell, as config.json may be wrong."""
     tensors = read_weights(source, name)
     keep_one(tensors, T5_EMBEDDING, source)
-    head = tensors.get("lm_head.weight")
-    if head is not None and torch.equal(head, tensors.setdefault("shared.weight", head)):
-        del tensors["lm_head.weight"]
+    if "lm_head.weight" in tensors:
+        tensors.setdefault("shared.weight", tensors["lm_head.weight"])
+        if torch.equal(tensors["lm_head.weight"], tensors["shared.weight"]):
+            del tensors["lm_head.weight"]
     return tensors
 
 
@@ -186,7 +190,8 @@ def bert_config(source: str, **changes: Any) -> BertConfig:
         "add_cross_attention": [False],
         "tie_word_embeddings": [True],
     }
-    config = BertConfig(**BERT_BASE | checked(raw, "bert", BertConfig(), supported, source) | changes)
+    fields = checked(raw, "bert", BertConfig(), supported, source)
+    config = BertConfig(**BERT_BASE | fields | changes)
     if config.hidden_size % max(1, config.num_attention_heads):
         raise UserError(f"{source}: hidden_size is no multiple of num_attention_heads, {config.num_attention_heads}")
     return config
@@ -276,9 +281,11 @@ def load_tokenizer(source: str) -> Tokenizer:
 
 def is_uncased(source: str, vocabulary: Path) -> bool:
     """As tokenizer_config.json says, or else as the vocabulary shows."""
-    settings = hub.find(source, "tokenizer_config.json")
-    said = read_json(settings).get("do_lower_case") if settings else None
-    return not re.search(rb"^[A-Z][a-z]", vocabulary.read_bytes(), re.M) if said is None else bool(said)
+    with suppress(UserError):  # there may be no such file
+        said = read_json(hub.fetch(source, "tokenizer_config.json")).get("do_lower_case")
+        if said is not None:
+            return bool(said)
+    return not re.search(rb"^[A-Z][a-z]", vocabulary.read_bytes(), re.M)
 
 
 def with_characters(tokenizer: Tokenizer, inputs: set[str], outputs: set[str]) -> Tokenizer:
@@ -328,7 +335,7 @@ def embed_new_tokens(model: Model, old_size: int, new_size: int) -> None:
 
 
 def tokenizer_for(record: Record, rows: list[Row], inputs: set[str], outputs: set[str]) -> Tokenizer:
-    """The tokenizer of --model, for a run on these rows. The model must read the words of `inputs`, and write those."""
+    """The tokenizer of --model, made able to read the words of `inputs` and to write those of `outputs`."""
     source = record["flags"]["model"]
     config = t5_config(source)
     tokenizer = load_tokenizer(source)

@@ -14,10 +14,10 @@ import argparse
 import math
 import random
 import re
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,7 +69,7 @@ def main(argv: Argv = None) -> None:
 
     # The kind of model. The paper's is BERT.
     variants = {name: (RECIPES[name], {"recipe": name, "model": args.model}) for name in args.recipe}
-    make_task = masked_language_model
+    make_task: Callable[[Record, list[Row], list[Row]], Task] = masked_language_model
     if args.arch != "bert":
         from nanocogs.surprisal import architectures
 
@@ -83,39 +83,42 @@ def main(argv: Argv = None) -> None:
         if args.out:
             folder = args.out / name if len(variants) > 1 else args.out
         with runs.start(folder, "mlm", flags, dataset, args) as run:
-            finished = run.record["finished"]
-            if finished and read_json(folder / "surprisal.json").get("source") == runs.source_hash():
-                measured[name] = runs.summary(folder)["surprisal"]
+            path = folder / "surprisal.json"
+            if run.record["finished"] and read_json(path).get("source") == runs.source_hash():
+                measured[name] = read_json(path, {"generated": {"cells": dict}})
                 continue
-
-            # Train, unless the model is only to be measured.
             torch.manual_seed(args.seed)
             task = make_task(flags, rows, dev_rows)
             model = task.meter.model
-            if finished and recipe.epochs:  # our code has changed since, so measure its weights again
-                t5_load.fill(model, t5_load.read_weights(str(folder)), str(folder))
+            is_trained = recipe.epochs > 0  # or else it is only measured
+            if run.record["finished"]:  # but our code has changed since, so measure its weights again
+                if is_trained:
+                    t5_load.fill(model, t5_load.read_weights(str(folder)), str(folder))
+                model.to(device)
+                measured[name] = measure(task, dataset, rows, args.per_cell, run.folder)
+                continue
+
+            # Train, measure and save.
             model.to(device)
-            if recipe.epochs and not finished:
+            if is_trained:
                 begin(run, model, task.examples, recipe, args)
                 state = train(model, task.examples, task.dev, recipe, run, args, task.corrupt)
             else:
-                state = State(dev_loss=mean_loss(model, task.dev))
+                state = State(dev_loss=mean_loss(model, task.dev, args.max_tokens))
+            measured[name] = measure(task, dataset, rows, args.per_cell, run.folder)
+            if RANK == 0 and (is_trained or args.arch == "bert"):
+                t5_load.save(run.folder, model, task.meter.tokenizer)
+            run.record |= {"vocabulary": vocabulary(rows) if is_trained else None, "revision": hub.revision(args.model)}
+            run.finish(**state.facts(), **devices.describe(device))
 
-            # Measure, and save.
-            surprisal = measured[name] = measure(task, dataset, rows, args.per_cell)
-            if RANK == 0:
-                write_json(run.folder / "surprisal.json", surprisal)
-                write_text(run.folder / "tables.txt", all_cells(surprisal))
-            if not finished:
-                if RANK == 0 and (recipe.epochs or args.arch == "bert"):
-                    t5_load.save(run.folder, model, task.meter.tokenizer)
-                facts = {
-                    "vocabulary": vocabulary(rows) if recipe.epochs else None,
-                    "revision": hub.revision(args.model),
-                }
-                run.finish(**state.facts(), **devices.describe(device), **facts)
+    # Tables 1 to 3, beside the paper's if this is its data.
+    theirs = published.SURPRISAL if dataset.benchmark == published.SURPRISAL_DATA else {}
+    columns = {"as stated" if name == "paper" else name: surprisal for name, surprisal in measured.items()}
+    notice("Each run's tables.txt has every probe that was measured.")
     if RANK == 0:
-        print(*(table.text() for table in tables_1_to_3(measured, dataset)), conclusion(measured), sep="\n")
+        for table in tables_1_to_3(columns, theirs, Path(dataset.name).name):
+            print(table.text())
+        print(conclusion(columns, theirs))
 
 
 # ---------------------------------------------------------------- BERT, and its task
@@ -227,22 +230,26 @@ class Meter:
         return self.pieces(probe.target)
 
     def queries(self, probe: Probe) -> list[Query]:
-        """One for each token of the target: it is given those before it, and those after it stay masked."""
         before, after = map(self.pieces, probe.sentence.split(MASK))
-        target = self.target(probe)
+        queries = self.in_turn([before, self.target(probe), after], probe.shift)
+        if len(queries[0].ids) + probe.shift > self.model.config.max_position_embeddings:
+            raise UserError(f"{probe.sentence[:40]!r}... takes more positions than the model has")
+        return queries
+
+    def in_turn(self, gap: list[list[int]], shift: int = 0) -> list[Query]:
+        """One for each token of the masked word: it is given those before it, and those after it stay masked."""
+        before, word, after = gap
         queries = []
-        for i, token in enumerate(target):
-            ids = [self.start, *before, *target[:i], *[self.mask] * (len(target) - i), *after, self.end]
-            if len(ids) + probe.shift > self.model.config.max_position_embeddings:
-                raise UserError(f"{probe.sentence[:40]!r}... takes more positions than the model has")
-            queries.append(Query(ids, 1 + len(before) + i, [token], probe.shift))
+        for i, token in enumerate(word):
+            ids = [self.start, *before, *word[:i], *[self.mask] * (len(word) - i), *after, self.end]
+            queries.append(Query(ids, 1 + len(before) + i, [token], shift))
         return queries
 
     def word(self, items: Sequence[Probe]) -> list[float]:
         """The surprisal of each probe's target."""
         asked = [self.queries(probe) for probe in items]
         bits = iter(surprisal_of(self.model, [query for queries in asked for query in queries]))
-        return [sum(islice(bits, len(queries))) for queries in asked]
+        return [sum(next(bits) for _ in queries) for queries in asked]  # a word's is the sum over its tokens
 
     def any_of(self, items: Sequence[Probe], words: Sequence[str]) -> list[float]:
         """The surprisal that each mask is one of these one-token words."""
@@ -250,25 +257,24 @@ class Meter:
         return surprisal_of(self.model, [self.queries(probe)[0]._replace(answers=answers) for probe in items])
 
 
-# Each subject probe, and the object probe that shares its words.
-PAIRS = {"subject_pp": "object_pp", "embedded_subject_pp": "object_pp"}
-PAIRS |= {f"{place}_{kind}": f"object_{kind}" for kind in ("animate", "thing") for place in list(probes.PLACES)[1:]}
+def measure(task: Task, dataset: data.Dataset, rows: list[Row], per_cell: int, folder: Path) -> Record:
+    """Write a run's surprisal.json and tables.txt. A cell is the probes of one structure at one depth, as in:
 
-
-def measure(task: Task, dataset: data.Dataset, rows: list[Row], per_cell: int) -> Record:
-    """A run's surprisal.json: the mean and interval of each cell of probes, beside chance and a count of tokens."""
+    result["generated"]["cells"]["cp"]["4"] == {"n": 100, "unigram": 5.1, "word": [mean, half of its 95% interval]}
+    """
     meter = task.meter
     counts = Counter(token for row in rows for token in meter.pieces(as_normally_written(row.sentence)))
     size = meter.model.config.vocab_size
     total = counts.total() + size  # each token's count is raised by one
 
     def unigram(tokens: list[int]) -> float:
+        """A baseline: their surprisal under a mere count of training's tokens."""
         return sum(math.log2(total / (counts[token] + 1)) for token in tokens)
 
     prepositions = sorted({word for row in rows for word in probes.prepositions(row.lf)}) if meter.masked else []
+    usual, added = generated_probes(meter, rows, per_cell)
     result: Record = {"unit": "bits", "source": runs.source_hash(), "prepositions": prepositions}
     result |= {"uniform": math.log2(size), "unigram": unigram(task.dev_tokens) / max(1, len(task.dev_tokens))}
-    usual, added = generated_probes(meter, rows, per_cell)
     result["added"] = sorted({(probe.structure, probe.depth) for probe in added})
     for source, items in ("held_out", probes.held_out(dataset, per_cell)), ("generated", usual + added):
         cells = defaultdict(list)
@@ -278,16 +284,19 @@ def measure(task: Task, dataset: data.Dataset, rows: list[Row], per_cell: int) -
         result[source] = {"cells": defaultdict(dict), "pairs": {}}
         bits = {}
         for (structure, depth), cell in sorted(cells.items()):
-            bits[structure] = meter.word(cell)
+            bits[structure, depth] = meter.word(cell)
             baseline = unigram([token for probe in cell for token in meter.target(probe)]) / len(cell)
-            entry = {"n": len(cell), "unigram": round(baseline, 4), "word": rounded_interval(bits[structure])}
+            entry = {"n": len(cell), "unigram": round(baseline, 4), "word": rounded_interval(bits[structure, depth])}
             if prepositions and "pp" in structure:
                 entry["any"] = rounded_interval(meter.any_of(cell, prepositions))
             result[source]["cells"][structure][str(depth)] = entry
-        for subject, other in PAIRS.items():
-            if source == "generated" and subject in bits:  # held-out sentences do not come in pairs
-                gaps = [a - b for a, b in zip(bits[subject], bits[other], strict=True)]
+        for subject, other in probes.PAIRS.items():
+            if source == "generated" and (subject, 1) in bits:  # held-out sentences do not come in pairs
+                gaps = [a - b for a, b in zip(bits[subject, 1], bits[other, 1], strict=True)]
                 result[source]["pairs"][subject] = {"gap": mean_interval(gaps), "p": paired_test(gaps)}
+    if RANK == 0:
+        write_json(folder / "surprisal.json", result)
+        write_text(folder / "tables.txt", all_cells(result))
     return result
 
 
@@ -299,7 +308,11 @@ def generated_probes(meter: Any, rows: list[Row], per_cell: int) -> tuple[list[P
         lexicon = probes.lexicon_of(rows, lambda word: not meter.takes_shift or len(meter.pieces(word)) == 1)
         usual += probes.generate(lexicon, rows, per_cell=per_cell)
         for name in probes.FAMILIES:
-            (usual if name == "controls" else added).extend(probes.family(name, lexicon, rows, per_cell=per_cell))
+            family = probes.family(name, lexicon, rows, per_cell=per_cell)
+            if name == "controls":
+                usual += family
+            else:
+                added += family
     except UserError as error:
         notice(f"{error}; so some probes are left out", once=True)
     if {word.lower() for probe in probes.PAPERS_PAIR for word in probe.whole.split()} <= set(vocabulary(rows)):
@@ -322,7 +335,8 @@ def vocabulary(rows: list[Row]) -> list[str]:
 
 # ---------------------------------------------------------------- Tables 1 to 3
 
-TABLES = {  # each row's label, and the structure and depth of its probes
+Cell = tuple[str, int]  # the structure and the depth of some probes
+TABLES = {  # each row's label, and its cell
     "Table 1. Surprisal at the preposition": {
         "object PP": ("object_pp", 1),
         "subject PP": ("subject_pp", 1),
@@ -333,73 +347,74 @@ TABLES = {  # each row's label, and the structure and depth of its probes
 }
 
 
-def bits_at(surprisal: Record, structure: str, depth: int = 1) -> list[float]:
+def bits_at(surprisal: Record, cell: Cell) -> list[float]:
     """A cell's mean and the half-width of its interval, or nothing if it was not measured."""
+    structure, depth = cell
     return surprisal["generated"]["cells"].get(structure, {}).get(str(depth), {}).get("word", [])
 
 
-def tables_1_to_3(measured: dict[str, Record], dataset: data.Dataset) -> list[Table]:
-    """A column for each run, beside the paper's."""
-    theirs = published.SURPRISAL if dataset.benchmark == published.SURPRISAL_DATA else {}
+def with_interval(mean: float, half: float) -> str:
+    return f"{mean:.2f} ± {half:.2f}" if half else f"{mean:.2f}"  # a lone probe has none
+
+
+def tables_1_to_3(columns: dict[str, Record], theirs: dict[Cell, float], data_name: str) -> list[Table]:
+    """A column for each run, after one for the paper's figures, `theirs`, if there are any."""
     note = "Bits, mean ± 95% interval over probes. "
-    note += "The paper states no unit." if theirs else f"{Path(dataset.name).name} is not the paper's data, COGS."
-    header = ["", "published", *("ours, as stated" if name == "paper" else name for name in measured)]
+    note += "The paper states no unit." if theirs else f"{data_name} is not the paper's data, COGS."
+    header = ["", "published", *columns] if theirs else ["", *columns]
+    added = {f"{name} {depth}": (name, depth) for name, depth in next(iter(columns.values()))["added"]}
     tables = []
-    added = {f"{name} {depth}": (name, depth) for name, depth in next(iter(measured.values()))["added"]}
-    for title, places in (TABLES | {"Your own probes": added}).items():
-        body = []
-        for label, place in places.items():
-            cells = [bits_at(surprisal, *place) for surprisal in measured.values()]
-            if all(cells):
-                body.append([label, str(theirs.get(place, "")), *(f"{mean:.2f} ± {half:.2f}" for mean, half in cells)])
-        if body:
-            tables.append(Table(title, header, body, note))
+    for title, cells in (TABLES | {"Your own probes": added}).items():
+        rows = []
+        for label, cell in cells.items():
+            ours = [bits_at(surprisal, cell) for surprisal in columns.values()]
+            labels = [label, str(theirs.get(cell, ""))] if theirs else [label]
+            if all(ours):
+                rows.append(labels + [with_interval(*bits) for bits in ours])
+        if rows:
+            tables.append(Table(title, header, rows, note))
     return tables
 
 
-def conclusion(measured: dict[str, Record]) -> str:
-    rest = "Each run's tables.txt has every probe that was measured."
-    if not all(bits_at(surprisal, "pp") for surprisal in measured.values()):
-        return f"This data gives no probes for Tables 1 to 3. {rest}"
+def conclusion(columns: dict[str, Record], theirs: dict[Cell, float]) -> str:
+    if not all(bits_at(surprisal, ("pp", 1)) for surprisal in columns.values()):
+        return "This data gives no probes for Tables 1 to 3."
 
-    def rise(low: tuple[str, int], high: tuple[str, int]) -> dict[str, float]:
-        return {name: bits_at(run, *high)[0] - bits_at(run, *low)[0] for name, run in measured.items()}
+    def rises(low: Cell, high: Cell) -> dict[str, float]:
+        return {name: bits_at(run, high)[0] - bits_at(run, low)[0] for name, run in columns.items()}
 
-    def listed(low: tuple[str, int], high: tuple[str, int]) -> str:
-        ours = ", ".join(f"{bits:+.1f} ({name})" for name, bits in rise(low, high).items())
-        return f"{ours}, where the paper has {published.SURPRISAL[high] - published.SURPRISAL[low]:+.1f}"
+    def listed(low: Cell, high: Cell) -> str:
+        ours = ", ".join(f"{bits:+.1f} ({name})" for name, bits in rises(low, high).items())
+        return f"{ours}, where the paper has {theirs[high] - theirs[low]:+.1f}" if theirs else ours
 
-    pair = ("object_pp", 1), ("subject_pp", 1)
-    name, gap = max(rise(*pair).items(), key=lambda item: item[1])
-    left = rise(pair[0], ("embedded_subject_pp", 1))[name]
-    sentences = [f"On a subject in place of an object, a PP's surprisal in bits changes by {listed(*pair)}."]
+    on_object, on_subject = ("object_pp", 1), ("subject_pp", 1)
+    lines = [f"Moving a PP from the object to the subject changes its bits by {listed(on_object, on_subject)}."]
+    name, gap = max(rises(on_object, on_subject).items(), key=lambda item: item[1])
     if gap >= 0.5:
-        source = "most of it comes from the word's position" if left < gap / 2 else "position does not explain it"
-        sentences.append(f"Of {name}'s gap of {gap:.1f}, {left:.1f} is left at the object's position, so {source}.")
-    depths = f"CP depth 1 to 4 it changes by {listed(('cp', 1), ('cp', 4))}"
-    sentences.append(f"From {depths}; and from PP depth 1 to 6 by {listed(('pp', 1), ('pp', 6))}.")
-    notice(rest)
-    return "\n".join(sentences)
+        left = rises(on_object, ("embedded_subject_pp", 1))[name]
+        cause = "most of it comes from the word's position" if left < gap / 2 else "position does not explain it"
+        lines.append(
+            f"Of the largest gap, {gap:.1f} ({name}), {left:.1f} is left at the object's position, so {cause}."
+        )
+    cps, pps = listed(("cp", 1), ("cp", 4)), listed(("pp", 1), ("pp", 6))
+    lines.append(f"From CP depth 1 to 4 they change by {cps}; and from PP depth 1 to 6 by {pps}.")
+    return textwrap.fill(" ".join(lines), width=110)
 
 
 def all_cells(surprisal: Record) -> str:
-    """A run's tables.txt, with the controls and any probes of your own."""
+    """A run's tables.txt, with the controls."""
     tables = []
     note = "Bits, mean ± 95% interval. The unigram is a count of training's tokens."
     for source, title in ("generated", "Generated probes"), ("held_out", "The data set's own held-out sentences"):
         rows = []
         for structure, by_depth in surprisal[source]["cells"].items():
             for depth, cell in by_depth.items():
-                bits = ["{:.2f} ± {:.2f}".format(*cell[key]) for key in ("word", "any") if key in cell]
+                bits = [with_interval(*cell[key]) for key in ("word", "any") if key in cell]
                 rows.append([structure, depth, str(cell["n"]), f"{cell['unigram']:.2f}", *bits])
         tables.append(Table(title, ["probe", "depth", "n", "unigram", "the word", "any preposition"], rows, note))
     pairs = surprisal["generated"]["pairs"]
-    rows = [
-        [name, PAIRS[name], "{:.2f} ± {:.2f}".format(*pairs[name]["gap"]), f"{pairs[name]['p']:.2g}"] for name in pairs
-    ]
-    tables.append(
-        Table("Pairs with the same words", ["probe", "minus", "bits", "p"], rows, "p is of a sign-flip test.", 2)
-    )
+    rows = [[name, probes.PAIRS[name], with_interval(*pair["gap"]), f"{pair['p']:.2g}"] for name, pair in pairs.items()]
+    tables.append(Table("Pairs with the same words", ["probe", "minus", "bits", "p, by flipping signs"], rows, left=2))
     return "\n".join(table.text() for table in tables if table.rows)
 
 

@@ -21,7 +21,7 @@ import t5_load
 from data import Codec, Dataset, Example, Row
 from model import Batch, Model, collate
 from nanocogs import devices, fast, fresh_variables, hub, plugins, progress, runs
-from nanocogs.cli import RANK, WORLD, Argv, Flags, UserError, command, gather, notice, number, refuse_flags
+from nanocogs.cli import RANK, WORLD, Argv, Flags, UserError, broadcast, command, gather, notice, number, refuse_flags
 from nanocogs.files import Format, Record
 from nanocogs.progress import State
 
@@ -54,9 +54,9 @@ class Recipe:
         return min(steps, self.max_steps or steps)
 
 
-PAPER = Recipe(epochs=4, lr=3e-4, batch_size=64, dropout=0.1, patience=3)
+PAPER = Recipe(epochs=4, lr=3e-4, batch_size=64, patience=3)
 # Ours, for a small set of your own: on 600 rows, the paper's would make only 40 updates.
-SMALL = Recipe(epochs=10, lr=1e-3, batch_size=16, dropout=0.1, keep="last")
+SMALL = Recipe(epochs=10, lr=1e-3, batch_size=16, keep="last")
 DEV_GAP = 20  # dev loss is measured at each tenth of the schedule, but this many steps apart or more
 
 
@@ -90,7 +90,7 @@ def main(argv: Argv = None) -> None:
         architecture = plugins.architecture(flags)
         target_class = plugins.target(flags)
         small = small_recipe(dataset, train_rows, args, resumed)
-        usual = small or architecture.recipe or target_class.recipe or PAPER
+        usual = small or architecture.recipe or target_class.recipe or PAPER  # the first that there is
         recipe = replace(usual.with_flags(args), seed=seed)
         flags |= asdict(recipe) | (exposure.flags(exposed) if exposed else {})
 
@@ -120,7 +120,7 @@ def main(argv: Argv = None) -> None:
 
             # The model. All that evaluate.py needs beside its weights is saved now, so it can score an unfinished run.
             torch.manual_seed(seed)
-            model = architecture.build(run.record, codec.tokenizer).to(device)
+            model = architecture.build(run.record, codec.tokenizer).to(device)  # by default, t5_load.build_t5
             if RANK == 0:
                 t5_load.save_config(run.folder, model, codec.tokenizer)
             run.record |= describe_lengths(examples, run.record["lfs"])
@@ -143,6 +143,130 @@ def main(argv: Argv = None) -> None:
             run.finish(**state.facts())
 
 
+# ---------------------------------------------------------------- the training loop
+
+
+def train(
+    model: Model,
+    examples: list[Example],
+    dev: list[Example],
+    recipe: Recipe,
+    run: runs.Run,
+    args: argparse.Namespace,
+    corrupt: Callable[[Example, random.Random], Example] | None = None,
+    save_weights: progress.SaveWeights | None = None,
+) -> State:
+    """Train `model` in place, from the run's checkpoint if it has one. It ends with its best or its last weights.
+
+    `corrupt` masks each example as it is drawn, for BERT. `save_weights` writes the weights along the way.
+    """
+    device = model.embedding.weight.device
+    precision = run.record["precision"]
+    total_steps = recipe.steps(len(examples))
+    total_seconds = 60 * (recipe.minutes or math.inf)
+    optimizer = torch.optim.AdamW(parameter_groups(model, recipe), weight_decay=recipe.weight_decay, fused=True)
+    state, best = progress.load_checkpoint(run, model, optimizer)
+
+    def share_done(steps: int) -> float:
+        """The share of the schedule that is over, by steps or by the clock."""
+        return min(1.0, max(steps / total_steps, state.seconds / total_seconds))
+
+    with progress.Monitor(model, run, state, args) as monitor:
+        for batch, rng in data.batches(examples, recipe.batch_size, recipe.seed, recipe.like_lengths, state.steps):
+            if corrupt:
+                batch = [corrupt(example, rng) for example in batch]
+            torch.manual_seed(rng.getrandbits(62) + RANK)  # for dropout
+
+            # Forward and backward, a few rows at a time. Their gradients add up to that of the batch's mean loss.
+            model.train()
+            loss = torch.zeros((), device=device)
+            per_label = 1 / data.count_labels(batch)
+            with fast.rounded(model, precision):  # for speed: casts the weights once a step, not in each pass
+                for micro_batch in micro_batches(batch, model, args.max_tokens):
+                    with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):  # AMP
+                        part = model(micro_batch) * per_label
+                    part.backward()
+                    loss += part.detach()
+            devices.sum_gradients(model)
+
+            # Clip, and step. The learning rate rises during any warm-up, and then falls to 0.
+            norm = torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.clip or math.inf)
+            rising = share_done(state.steps + 1) / recipe.warmup if recipe.warmup else 1.0
+            falling = (1 - share_done(state.steps)) / (1 - recipe.warmup)
+            lr = recipe.lr * min(rising, falling, 1.0)
+            for group in optimizer.param_groups:
+                group["lr"] = lr * group["lr_scale"]
+            optimizer.step()
+            optimizer.zero_grad()
+
+            # Count the step. A gradient that is not finite shows in the loss, at which the monitor stops.
+            state.steps += 1
+            state.examples_seen += len(batch)
+            state.seconds = monitor.end_step(torch.where(norm.isfinite(), loss, torch.nan))
+            if state.steps == total_steps:
+                state.stopped_by = "max_steps" if total_steps == recipe.max_steps else "epochs"
+            elif state.seconds + state.seconds / state.steps > total_seconds:  # there is no time for another
+                state.stopped_by = "minutes"
+
+            # The dev check, at each tenth of the schedule and at its end, with early stopping.
+            dev_loss = None
+            tenth = int(10 * share_done(state.steps))
+            checked_step, checked_tenth = state.checked
+            if state.stopped_by or (tenth > checked_tenth and state.steps >= checked_step + DEV_GAP):
+                state.checked = state.steps, tenth
+                dev_loss = mean_loss(model, dev, args.max_tokens, precision)
+                if dev_loss < state.dev_loss or recipe.keep == "last":
+                    state.dev_loss = dev_loss
+                    state.best_step = state.steps
+                    state.misses = 0
+                    best.clear()  # first, so that two copies are never held
+                    best |= {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+                else:
+                    state.misses += 1
+                    if state.misses == recipe.patience:
+                        state.stopped_by = "early stopping"
+            monitor.log(lr, share_done(state.steps), dev_loss)
+
+            # Snapshots, and the checkpoint: every few minutes, and at Ctrl-C.
+            if dev_loss is not None and save_weights and args.snapshots and RANK == 0:
+                save_weights(run.folder / f"snapshot-{state.steps}.safetensors", model)
+            if state.stopped_by:
+                break
+            if monitor.checkpoint_due():
+                progress.save_checkpoint(run, model, optimizer, best, state, save_weights)
+                monitor.saved()
+    model.load_state_dict(best)
+    return state
+
+
+def parameter_groups(model: Model, recipe: Recipe) -> list[Record]:
+    """The parameters by their multiple of the learning rate. It is 1, but for any --position-lr."""
+    by_scale: dict[float, list[torch.Tensor]] = {}
+    for name, parameter in model.named_parameters():
+        scale = recipe.position_lr / recipe.lr if recipe.position_lr and ".position." in name else 1.0
+        by_scale.setdefault(scale, []).append(parameter)
+    return [{"params": parameters, "lr_scale": scale} for scale, parameters in by_scale.items()]
+
+
+def micro_batches(examples: list[Example], model: Model, max_tokens: int | None) -> list[Batch]:
+    """This process's share of a batch, cut into parts of like length, to bound memory and to save padding."""
+    mine = sorted(examples, key=lambda example: example.length)[RANK::WORLD]
+    groups = data.by_length([example.length for example in mine], *devices.micro_batch_limits(model, max_tokens))
+    return [collate([mine[i] for i in group], model.embedding.weight.device) for group in groups]
+
+
+@torch.no_grad()
+def mean_loss(model: Model, examples: list[Example], max_tokens: int | None = None, precision: str = "fp32") -> float:
+    """In nats a token, without dropout."""
+    model.eval()
+    with torch.autocast(model.embedding.weight.device.type, torch.bfloat16, enabled=precision == "bf16"):
+        total = sum(model(batch) for batch in micro_batches(examples, model, max_tokens))
+    return sum(gather(float(total))) / data.count_labels(examples)
+
+
+# ---------------------------------------------------------------- setting a run up
+
+
 def sample_dev(rows: list[Row], device: torch.device, resumed: Record) -> list[Row]:
     """The rows that dev loss is measured on. A resumed run keeps its own, on any device."""
     count = resumed.get("dev_rows") or (256 if device.type == "cpu" else 3000)
@@ -159,7 +283,7 @@ def make_codec(
     architecture: plugins.Architecture, target: data.Target, rows: list[Row], run: runs.Run, resumed: bool
 ) -> Codec:
     """With a tokenizer in which no word of the training rows is <unk>. A resumed run keeps the one that it has."""
-    if gather((run.folder / "tokenizer.json").exists())[0]:
+    if broadcast((run.folder / "tokenizer.json").exists()):
         return Codec(t5_load.load_tokenizer(str(run.folder)), run.record["inputs"])
     split = data.SPLITTERS[run.record["inputs"]]
     inputs = {word for sentence in {row.sentence for row in rows} for word in split(sentence)}
@@ -194,130 +318,12 @@ def begin(run: runs.Run, model: Model, examples: list[Example], recipe: Recipe, 
     kept = run.record.get("precision")  # by a resumed run
     if kept and args.precision not in ("auto", kept):
         raise UserError(f"cannot resume {run.home}: --precision was {kept}, is {args.precision}")
-    precision = gather(devices.choose_precision(device, kept or args.precision))[0]
+    precision = broadcast(devices.choose_precision(device, kept or args.precision))
     steps = recipe.steps(len(examples))
     run.save(precision=precision, planned_steps=steps, **devices.describe(device))
     parameters = sum(parameter.numel() for parameter in model.parameters())
     size = f"{parameters:,} parameters on {len(examples):,} rows of {run.record['data']['name']}"
     notice(f"training {size}, for at most {steps:,} steps on {device} in {precision}, into {run.home}")
-
-
-# ---------------------------------------------------------------- the training loop
-
-
-def train(
-    model: Model,
-    examples: list[Example],
-    dev: list[Example],
-    recipe: Recipe,
-    run: runs.Run,
-    args: argparse.Namespace,
-    corrupt: Callable[[Example, random.Random], Example] | None = None,
-    save_weights: progress.SaveWeights | None = None,
-) -> State:
-    """Train `model` in place, from the run's checkpoint if it has one. It ends with its best or its last weights.
-
-    `corrupt` masks each example as it is drawn, for BERT. `save_weights` writes the weights along the way.
-    """
-    device = model.embedding.weight.device
-    precision = run.record["precision"]
-    total_steps = recipe.steps(len(examples))
-    total_seconds = 60 * (recipe.minutes or math.inf)
-    optimizer = torch.optim.AdamW(parameter_groups(model, recipe), weight_decay=recipe.weight_decay, fused=True)
-    state, best = progress.load_checkpoint(run, model, optimizer)
-
-    def done(steps: int) -> float:
-        """The share of the schedule that is over, by steps or by the clock."""
-        return min(1.0, max(steps / total_steps, state.seconds / total_seconds))
-
-    with progress.Monitor(model, run, state, args) as monitor:
-        for batch, rng in data.batches(examples, recipe.batch_size, recipe.seed, recipe.like_lengths, state.steps):
-            if corrupt:
-                batch = [corrupt(example, rng) for example in batch]
-            torch.manual_seed(rng.getrandbits(62) + RANK)  # for dropout
-
-            # Forward and backward, a few rows at a time. Their gradients add up to that of the batch's mean loss.
-            model.train()
-            loss = torch.zeros((), device=device)
-            per_label = 1 / data.count_labels(batch)
-            with fast.rounded(model, precision):
-                for micro_batch in micro_batches(batch, model, args.max_tokens):
-                    with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):  # AMP
-                        part = model(micro_batch) * per_label
-                    part.backward()
-                    loss += part.detach()
-            devices.sum_gradients(model)
-
-            # Clip, and step. The learning rate rises during any warm-up, and then falls to 0.
-            norm = torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.clip or math.inf)
-            rising = done(state.steps + 1) / recipe.warmup if recipe.warmup else 1.0
-            falling = (1 - done(state.steps)) / (1 - recipe.warmup)
-            lr = recipe.lr * min(rising, falling, 1.0)
-            for group in optimizer.param_groups:
-                group["lr"] = lr * group["gain"]
-            optimizer.step()
-            optimizer.zero_grad()
-
-            # Count the step. A gradient that is not finite shows in the loss, at which the monitor stops.
-            monitor.count(len(batch), torch.where(norm.isfinite(), loss, torch.nan))
-            if state.steps == total_steps:
-                state.stopped_by = "max_steps" if total_steps == recipe.max_steps else "epochs"
-            elif state.seconds + state.seconds / state.steps > total_seconds:  # there is no time for another
-                state.stopped_by = "minutes"
-
-            # The dev check, at each tenth of the schedule and at its end, with early stopping.
-            dev_loss = None
-            tenth = int(10 * done(state.steps))
-            checked_step, checked_tenth = state.checked
-            if state.stopped_by or (tenth > checked_tenth and state.steps >= checked_step + DEV_GAP):
-                state.checked = state.steps, tenth
-                dev_loss = mean_loss(model, dev, args.max_tokens, precision)
-                state.misses += 1
-                if dev_loss < state.dev_loss or recipe.keep == "last":
-                    state.dev_loss = dev_loss
-                    state.best_step = state.steps
-                    state.misses = 0
-                    best.clear()  # first, so that two copies are never held
-                    best |= {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
-                elif state.misses == recipe.patience:
-                    state.stopped_by = "early stopping"
-            monitor.log(lr, done(state.steps), dev_loss)
-
-            # Snapshots, and the checkpoint: every few minutes, and at Ctrl-C.
-            if dev_loss is not None and save_weights and args.snapshots and RANK == 0:
-                save_weights(run.folder / f"snapshot-{state.steps}.safetensors", model)
-            if state.stopped_by:
-                break
-            if monitor.checkpoint_due():
-                progress.save_checkpoint(run, model, optimizer, best, state, save_weights)
-                monitor.saved()
-    model.load_state_dict(best)
-    return state
-
-
-def parameter_groups(model: Model, recipe: Recipe) -> list[Record]:
-    """The parameters by their `gain`, a multiple of the learning rate. It is 1, but for any --position-lr."""
-    by_gain: dict[float, list[torch.Tensor]] = {}
-    for name, parameter in model.named_parameters():
-        gain = recipe.position_lr / recipe.lr if recipe.position_lr and ".position." in name else 1.0
-        by_gain.setdefault(gain, []).append(parameter)
-    return [{"params": parameters, "gain": gain} for gain, parameters in by_gain.items()]
-
-
-def micro_batches(examples: list[Example], model: Model, max_tokens: int | None) -> list[Batch]:
-    """This process's share of a batch, cut into parts of like length, to bound memory and to save padding."""
-    mine = sorted(examples, key=lambda example: example.length)[RANK::WORLD]
-    groups = data.by_length([example.length for example in mine], *devices.micro_batch_limits(model, max_tokens))
-    return [collate([mine[i] for i in group], model.embedding.weight.device) for group in groups]
-
-
-@torch.no_grad()
-def mean_loss(model: Model, examples: list[Example], max_tokens: int | None = None, precision: str = "fp32") -> float:
-    """In nats a token, without dropout."""
-    model.eval()
-    with torch.autocast(model.embedding.weight.device.type, torch.bfloat16, enabled=precision == "bf16"):
-        total = sum(model(batch) for batch in micro_batches(examples, model, max_tokens))
-    return sum(gather(float(total))) / data.count_labels(examples)
 
 
 # ---------------------------------------------------------------- flags
@@ -405,7 +411,7 @@ def system_flags(args: argparse.Namespace, resumed: Record) -> Record:
     names = "arch", "size", "model", "init", "target", "head", "trim_vocab", "nonce", "expose", "expose_steps"
     flags = {name: getattr(args, name) for name in (*names, "attention")}
     before = resumed.get("flags", {})
-    if args.arch == "t5" and args.trim_vocab is None:  # frames write only training's tokens and the sentence's own
+    if args.arch == "t5" and args.trim_vocab is None:  # frames are tags: they need no token beyond training's
         flags["trim_vocab"] = before.get("trim_vocab", args.target == "frames")
     flags["as_published"] = before.get("as_published", args.arch in ("lstm", "transformer"))
     return flags

@@ -68,6 +68,11 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def broadcast(value: T) -> T:
+    """Process 0's value, in every process."""
+    return gather(value)[0]
+
+
 def printable(text: str) -> str:
     """Users' text on one line, with control characters spelt out so that they cannot drive a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

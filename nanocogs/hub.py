@@ -13,9 +13,15 @@ OTHER_LAYOUTS = {  # a file that a model may have in place of what we read, and 
 
 def fetch(source: str, *filenames: str) -> Path:
     """The first of `filenames` that the folder or hub repository `source` has."""
+    faults = []
     for filename in filenames:
-        if path := find(source, filename):
-            return path
+        try:
+            if path := find(source, filename):
+                return path
+        except UserError as fault:  # without a network, a later one may be in the cache
+            faults.append(fault)
+    if faults:
+        raise faults[0]
     others = ["spiece.model"] if "tokenizer.json" in filenames else ["adapter_config.json", "pytorch_model.bin"]
     advice = [OTHER_LAYOUTS[name] for name in others if _exists(source, name)]
     raise UserError("; ".join([f"{source} has no {filenames[0]}", *advice[:1]]))

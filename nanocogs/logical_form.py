@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from data import Conjunct, Row, is_variable, parse, squeeze
+from data import Conjunct, Row, is_variable, parse, squeeze, variables
 from evaluate import exact_match as exact_match
 from evaluate import lower
 from nanocogs.results import Verdict
@@ -193,7 +193,8 @@ def _voters(expected: Sequence[Conjunct], found: Sequence[Conjunct]) -> dict[_Li
 
 def _align(expected: Sequence[Conjunct], found: Sequence[Conjunct]) -> dict[str, str]:
     """Gold's name for each of the prediction's arguments. The link with the most votes is made, again and again."""
-    names = {y: y for _, ys in found for y in ys if not is_variable(y)}
+    theirs, golds = set(variables(found)), set(variables(expected))
+    names = {y: y for _, ys in found for y in ys if y not in theirs}
     taken = set(names)
     voters = _voters(expected, found)
 
@@ -201,7 +202,7 @@ def _align(expected: Sequence[Conjunct], found: Sequence[Conjunct]) -> dict[str,
         """From the conjuncts that could still be equal, and the more the nearer they are to it."""
         total = 0.0
         for links, weight in voters[link]:
-            if all(names[y] == x if y in names else x not in taken and is_variable(x) for y, x in links):
+            if all(names[y] == x if y in names else x not in taken and x in golds for y, x in links):
                 total += weight + sum(y in names for y, _ in links)
         return total
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import data
 from nanocogs import runs
-from nanocogs.cli import RANK, WORLD, UserError, gather, notice
+from nanocogs.cli import RANK, WORLD, UserError, broadcast, gather, notice
 from nanocogs.files import Record, write_text
 
 
@@ -79,13 +79,13 @@ def decode_once(parser: Any, sentences: Sequence[str], decoding: Decoding) -> tu
     """The outputs, and what to record of their making. They are stored as they come, so a stop loses little."""
     started = time.monotonic()
     path = parser.run.folder / f"decoded-{_fingerprint(parser, decoding)}.jsonl"
-    done = gather(_read_stored(path) if RANK == 0 else {})[0]
+    done = broadcast(_read_stored(path) if RANK == 0 else {})
     to_do = [sentence for sentence in dict.fromkeys(sentences) if sentence not in done]
     if reused := len(set(sentences)) - len(to_do):
         notice(f"{reused:,} of the sentences were already decoded, with these weights and this code")
     if len(to_do) > 2000 and parser.is_slow:
         notice(f"decoding {len(to_do):,} sentences can take hours on a CPU; --limit 50 scores a sample", once=True)
-    batches = gather(list(parser.batches(to_do, decoding)))[0]
+    batches = broadcast(list(parser.batches(to_do, decoding)))
     with tqdm(total=len(to_do), unit=" sentences", disable=True if RANK else None, leave=False) as bar:
         for first in range(0, len(batches), WORLD):
             mine = batches[first + RANK] if first + RANK < len(batches) else []

@@ -168,6 +168,9 @@ PLACES = {  # of a PP on the noun X
     "embedded": "NSXPVD",  # a subject, with the mask where the object has it
     "intransitive": "XPU",  # as the paper's (14): The cake on a table burned
 }
+# Each subject probe, and the object probe that shares its words.
+PAIRS = {"subject_pp": "object_pp", "embedded_subject_pp": "object_pp"}
+PAIRS |= {f"{place}_{kind}": f"object_{kind}" for kind in ("animate", "thing") for place in PLACES if place != "object"}
 # Those of one group have one length and one position of the mask. They trade depth for longer phrases elsewhere.
 MATCHED = {
     ("cp", 12): {1: "DPPPSDI", 2: "DPPSNSDI", 3: "DPSNSNSDI", 4: "DSNSNSNSDI"},  # only here, for PPs on a subject

@@ -20,7 +20,7 @@ from tqdm import tqdm
 import t5_load
 from model import Model
 from nanocogs import devices, runs
-from nanocogs.cli import RANK, WORLD, UserError, duration, gather, is_out_of_memory, notice
+from nanocogs.cli import RANK, WORLD, UserError, broadcast, duration, gather, is_out_of_memory, notice
 from nanocogs.files import Record, write_text
 
 LOG_EVERY = 10  # steps
@@ -73,7 +73,7 @@ def save_checkpoint(
 def load_checkpoint(run: runs.Run, model: Model, optimizer: Any) -> tuple[State, dict[str, Tensor]]:
     """Restore the model and the optimizer, if the run has a checkpoint. Returns the state, and the best weights."""
     path = run.folder / runs.CHECKPOINT
-    if not gather(path.exists())[0]:
+    if not broadcast(path.exists()):
         return State(), {}
     groups: dict[str, dict[str, Tensor]] = {"best": {}}
     for key, tensor in t5_load.read_tensors(path).items():
@@ -137,14 +137,12 @@ class Monitor(ExitStack):
             os.write(2, b"\nending this step, to save it as a checkpoint; Ctrl-C again stops now and keeps the last\n")
         self.caught = code
 
-    def count(self, examples: int, loss: Tensor) -> None:
-        """A step is done. Clocks and signals differ between processes, so they agree on both."""
+    def end_step(self, loss: Tensor) -> float:
+        """Returns the seconds of training so far. Processes differ in their clocks and signals, and agree here."""
         self.losses.append(loss)
-        self.state.steps += 1
-        self.state.examples_seen += examples
         reports = gather((time.monotonic() - self.zero, self.caught))
-        self.state.seconds = max(seconds for seconds, _ in reports)
         self.signal = max(code for _, code in reports)
+        return max(seconds for seconds, _ in reports)
 
     def checkpoint_due(self) -> bool:
         if self.save_every:

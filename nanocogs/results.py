@@ -51,11 +51,10 @@ class Verdict(NamedTuple):
 
 def check_overlap(run: runs.Run, rows: list[Row], about: Record, allowed: bool) -> Record:
     """Count the rows that the run was trained on. They need --allow-overlap, unless training has allowed these."""
-    if about["split"] == "dev":
-        return {}
     path = run.folder / "trained-on.txt"
     checksums = run.record["data"]["checksums"]
-    allowed = allowed or about["checksum"] in (checksums.get("test"), checksums.get("gen"))
+    is_dev = about["split"] == "dev"  # its score is no claim about generalization
+    allowed = allowed or is_dev or about["checksum"] in (checksums.get("test"), checksums.get("gen"))
     trained_on = path.read_text().split() if path.exists() else None
     if trained_on is None:  # an earlier release kept no such file
         with suppress(UserError, OSError):
@@ -70,7 +69,7 @@ def check_overlap(run: runs.Run, rows: list[Row], about: Record, allowed: bool) 
     if leaked and not allowed:
         some = f"{len(leaked):,} of these {counted(len(rows), 'row')}, such as {leaked[0]!r}"
         raise UserError(f"{run.folder} was trained on {some}; --allow-overlap scores them all the same")
-    return {"overlap": len(leaked), "allow_overlap": bool(leaked or run.record["allow_overlap"])}
+    return {"overlap": len(leaked), "allow_overlap": bool((leaked and not is_dev) or run.record["allow_overlap"])}
 
 
 def describe_run(run: runs.Run) -> Record:
@@ -193,7 +192,7 @@ def notes(by_rule: dict[str, Record]) -> list[str]:
     if len(by_rule) > 1:
         lines.append("Greedy decoding is the paper's. Fresh variables let all unused numbers compete as one choice.")
     if first.get("overlap"):
-        lines.append(f"The run was trained on {first['overlap']:,} of these rows (--allow-overlap).")
+        lines.append(f"The run was trained on {first['overlap']:,} of these rows.")
     elif first.get("allow_overlap"):
         lines.append("The run was trained with --allow-overlap.")
     if first.get("unwritable"):

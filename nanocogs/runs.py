@@ -16,7 +16,7 @@ from pathlib import Path
 import filelock
 
 import data
-from nanocogs.cli import RANK, UserError, duration, gather, notice
+from nanocogs.cli import RANK, UserError, broadcast, duration, notice
 from nanocogs.files import Format, Record, read_json, shaped, write_json, write_text
 
 FORMAT = 1  # of run.json, and of the records under results/
@@ -55,7 +55,9 @@ def upgrade(record: Record, path: Path) -> Record:
     older |= {"steps": 0, "vocabulary": None}
     if record["kind"] != "parser":
         shaped(record["flags"], {"recipe": str}, path)
-        return older | record | {"flags": flags | {"arch": "bert"} | record["flags"]}
+        flags |= {"arch": "bert", "epochs": 0, "lr": 0, "batch_size": 0, "warmup": 0.0, "dropout": 0.1}  # as untrained
+        flags |= {"like_lengths": False, "patience": 0, "max_steps": None, "minutes": None}
+        return older | record | {"flags": flags | record["flags"]}
 
     shaped(record["flags"], {"target": str, "head": str, "nonce": bool, "init": str | None, "model": str | None}, path)
     flags |= {"arch": "t5", "size": None, "expose": None, "expose_steps": None, "attention": None}
@@ -189,7 +191,7 @@ def start(folder: Path, kind: str, flags: Record, dataset: data.Dataset, args: a
         if RANK == 0:
             stack.enter_context(_lock(folder))
             run = _claim(run, args)
-        run = gather(run)[0]
+        run = broadcast(run)
         if not run.record["finished"]:
             run.save(started=datetime.now(UTC).isoformat())
         try:

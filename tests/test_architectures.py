@@ -57,7 +57,7 @@ def test_a_t5_run_holds_no_weights_and_scores_probes_as_it_did(real_tokens_t5, t
     train_mlm.main(args("--arch", "t5", "--model", real_tokens_t5, "--data", folder))
     made = Path(f"runs/mlm-{real_tokens_t5.name}-data-seed0")
     assert not list(made.glob("*.safetensors"))
-    (stored, _) = train_mlm.bits_at(runs.summary(made)["surprisal"], "example_subject")
+    (stored, _) = train_mlm.bits_at(runs.summary(made)["surprisal"], ("example_subject", 1))
     assert stored == pytest.approx(sum(t5_bits(real_tokens_t5, "The cake [MASK] the table burned.", "on")), abs=1e-3)
     Path("p.tsv").write_text("sentence\ttarget\nThe cake [MASK] the table burned .\ton\n")
     assert column(run(capsys, "--run", made, "--probes", "p.tsv")[0]) == pytest.approx([stored], abs=1e-3)

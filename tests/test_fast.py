@@ -52,7 +52,7 @@ def test_training_through_onednn_gives_the_plain_gradients(kind, monkeypatch):
 @torch.inference_mode()
 def test_one_query_in_bf16_attends_as_the_fused_kernel_does():
     torch.manual_seed(0)
-    attention = model.Attention(16, 8, 64, dropout=0.5, scale=0.5, bias=False).eval()
+    attention = model.Attention(16, 8, 64, dropout=0.5, scale=0.5, linear_bias=False).eval()
     k, v = torch.randn(2, 12, 8, 300, 64)[..., :200, :]
     x, bias = torch.randn(12, 1, 16), torch.randn(1, 8, 1, 200)
     assert fast.fused_is_slow(x.bfloat16(), k) and not fast.fused_is_slow(x, k)

@@ -54,7 +54,7 @@ def cache(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_only_a_missing_file_leads_on_to_the_next():
+def test_the_first_file_that_can_be_had_is_taken():
     with pytest.raises(UserError, match="status 403"):
         fetch("someone/t5", "403", "404")
     with pytest.raises(UserError, match="has no 404"):
@@ -101,6 +101,7 @@ def test_a_cached_file_is_checked_again_and_serves_when_the_hub_does_not(monkeyp
     assert (first.parent.name, second.parent.name) == ("c" * 40, "d" * 40)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert fetch("someone/t5", "200") == second
+    assert fetch("someone/t5", "tokenizer.json", "200") == second
     with pytest.raises(UserError, match="cannot get 201 .*HF_HUB_OFFLINE"):
         fetch("someone/t5", "201")
 

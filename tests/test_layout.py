@@ -94,7 +94,9 @@ def test_each_edit_takes_one_place_and_nothing_swallows_it(small_bert, small_t5,
         "--resume",
     )
     scoring = "--run", "t5", "--limit", 1, "--max-length", 9
+    trained = *t5, "--model", ROOT / "tests/d0eb8d3/verbatim", "--out"  # smoothing costs a model that is sure the most
     train_seq2seq.main(args(*t5, "--out", "t5"))
+    train_seq2seq.main(args(*trained, "plain"))
     evaluate.main(args(*scoring))
     train_mlm.main(args(*bert, "--out", "bert"))
 
@@ -117,7 +119,7 @@ def test_each_edit_takes_one_place_and_nothing_swallows_it(small_bert, small_t5,
         [
             ("evaluate", *scoring),
             ("evaluate", "--run", "t5", "--sentence", "Ada sang.", "--max-length", 9, "--json"),
-            ("train_seq2seq", *t5, "--out", "smoothed"),
+            ("train_seq2seq", *trained, "smoothed"),
             ("train_seq2seq", "--model", small_t5, *by_heart.split()),
             ("evaluate", "--run", "backwards", "--json"),
             ("train_mlm", *bert, "--out", "bert"),
@@ -128,8 +130,8 @@ def test_each_edit_takes_one_place_and_nothing_swallows_it(small_bert, small_t5,
     # The rule reaches both decodings, stored outputs, and typed sentences.
     assert repeats_before > 10 and repeats() == 0 and not re.search(r"(^| )(\S+) \2( |$)", typed["lf"])
     # The loss is another from the first step on.
-    plain, smoothed = (runs.summary(folder / name)["curve"][0]["loss"] for name in ("t5", "smoothed"))
-    assert smoothed != pytest.approx(plain, abs=1e-3)
+    plain, smoothed = (runs.summary(folder / name)["curve"][0]["loss"] for name in ("plain", "smoothed"))
+    assert smoothed > plain + 0.1
     # The target is learnt, and turned back.
     assert backwards["overall"]["correct"] == 1 and backwards["run"]["target"] == "backwards"
     # The probe is measured and shown, even for a finished run, and changes no other.

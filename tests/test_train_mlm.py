@@ -101,7 +101,7 @@ def test_the_default_ends_with_three_tables_and_a_conclusion(small_bert, small_d
     assert [line[:7] for line in out.splitlines() if line.startswith("Table")] == ["Table 1", "Table 2", "Table 3"]
     cells = json.loads((tmp_path / "converged/surprisal.json").read_text())["generated"]["cells"]
     gap = cells["subject_pp"]["1"]["word"][0] - cells["object_pp"]["1"]["word"][0]
-    assert f"{gap:+.1f} (converged)" in out and "5.46" not in out
+    assert f"{gap:+.1f} (converged)" in " ".join(out.split()) and "5.46" not in out and "the paper has" not in out
     assert "pp_moved" in (tmp_path / "paper/tables.txt").read_text("utf-8")
 
     # Only `continued` trains the pretrained weights.

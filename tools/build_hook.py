@@ -1,6 +1,6 @@
 """Puts the six scripts into the wheel's package, since names such as `data` and `evaluate` must not be global.
 
-In a clone they are at the top, and every file says `import data`. In the wheel that becomes `from nanocogs import data`.
+In a clone they are at the top, and files say `import data`. In the wheel that becomes `from nanocogs import data`.
 """
 
 import re

@@ -105,7 +105,7 @@ class CBR(nn.Module):
         return linear(x, self.embedding.weight)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self.logits(at(self.step(batch.previous, self.begin(batch.source)), batch.scored)))
+        return batch.loss(self.logits(at(self.step(batch.decoder_input, self.begin(batch.source)), batch.scored)))
 
 
 class LanguageModel(CBR):

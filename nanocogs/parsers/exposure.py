@@ -14,7 +14,7 @@ import train_seq2seq
 from data import EOS, Codec, Example, Row
 from model import Model
 from nanocogs import downloads, probes, runs
-from nanocogs.cli import RANK, UserError, gather, notice
+from nanocogs.cli import RANK, UserError, broadcast, gather, notice
 from nanocogs.datasets import folders, nonce
 from nanocogs.files import Format, Record, read_json, write_json
 from nanocogs.parsers.word_level import SENTINELS
@@ -57,7 +57,7 @@ def train(
         tokens = [mask if rng.random() < MASKED else token for token in example.source[:-1]]
         return Example([*tokens, EOS], example.target)
 
-    if gather((run.folder / "exposure.json").exists() or (run.folder / "exposure-pending.json").exists())[0]:
+    if broadcast((run.folder / "exposure.json").exists() or (run.folder / "exposure-pending.json").exists()):
         model.load_state_dict(t5_load.read_tensors(run.folder / "exposure.safetensors"))  # a checkpoint may be trimmed
     else:
         examples = [Example(ids, ids) for ids in (codec.source(row.sentence) for row in rows)]

@@ -101,7 +101,7 @@ class LSTM(nn.Module):
         return linear(x, self.embedding.weight, self.output_bias)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self.logits(at(self.step(batch.previous, self.begin(batch.source)), batch.scored)))
+        return batch.loss(self.logits(at(self.step(batch.decoder_input, self.begin(batch.source)), batch.scored)))
 
 
 def architecture(flags: Record) -> Architecture:

@@ -35,15 +35,15 @@ class Block(nn.Module):
         super().__init__()
         head_width = c.width // c.heads
         scale = head_width**-0.5
-        self.attention = Attention(c.width, c.heads, head_width, c.dropout, scale, bias=True)
-        self.cross = Attention(c.width, c.heads, head_width, c.dropout, scale, bias=True) if decoder else None
+        self.attention = Attention(c.width, c.heads, head_width, c.dropout, scale, linear_bias=True)
+        self.cross = Attention(c.width, c.heads, head_width, c.dropout, scale, linear_bias=True) if decoder else None
         self.up = Linear(c.width, c.inner_width)
         self.down = Linear(c.inner_width, c.width)
         self.norms = nn.ModuleList(nn.LayerNorm(c.width, 1e-12) for _ in range(2 + decoder))
         self.dropout = Dropout(c.dropout)
 
     def forward(self, x: Tensor, bias: Tensor, memory: Memory | None = None, cache: Tensor | None = None) -> Tensor:
-        x = self.norms[0](x + self.dropout(self.attention.to_self(x, bias, cache)))
+        x = self.norms[0](x + self.dropout(self.attention.self_attention(x, bias, cache)))
         if self.cross and memory:
             x = self.norms[1](x + self.dropout(self.cross(x, *memory)))
         return self.norms[-1](x + self.dropout(self.down(F.gelu(self.up(x)))))
@@ -106,7 +106,7 @@ class Transformer(nn.Module):
         return linear(self.head(x), self.embedding.weight, self.output_bias)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self.logits(at(self.decode(batch.previous, self.read(batch.source)), batch.scored)))
+        return batch.loss(self.logits(at(self.decode(batch.decoder_input, self.read(batch.source)), batch.scored)))
 
 
 def architecture(flags: Record) -> Architecture:

@@ -49,15 +49,6 @@ class MaskedMeter(Meter):
             raise UserError(f"{probe.sentence[:40]!r}... takes {length} positions, and the model has {self.window}")
         return self.in_turn(gap, probe.shift)
 
-    def in_turn(self, gap: Gap, shift: int = 0) -> list[Query]:
-        """One for each token of the word: it is given those before it, and those after it stay masked."""
-        before, word, after = gap
-        queries = []
-        for i, token in enumerate(word):
-            ids = [self.start, *before, *word[:i], *[self.mask] * (len(word) - i), *after, self.end]
-            queries.append(Query(ids, 1 + len(before) + i, [token], shift))
-        return queries
-
     def gaps(self, text: Encoding) -> Iterator[Gap]:
         """One for each of the tokenizer's own words, as in Kauf and Ivanova (2023). To BERT's, well-known is three.
 
