@@ -26,7 +26,6 @@ def saved(path, template, header=""):
     "name,header,template,columns",
     [
         ("a.csv", "no,question,program\n", "{0},{1},{2}", "sentence=question,gold=program"),
-        ("a.csv", "input,program\n", "{1},{2}", "gold=program"),
         ("a.csv", "English,Parse\n", "{1},{2}", "sentence=english,gold=parse"),
         ("a.csv", "question,program\n", "{1},{2}", "sentence=question,gold=program"),
         ("a.tsv", "id\tsentence\tprogram\n", "{0}\t{1}\t{2}", "sentence=sentence,gold=program"),
@@ -250,3 +249,8 @@ def test_scan_is_read_in_silence_whatever_the_flags(capsys):
 
 def test_slogs_gen_is_read_from_its_locked_archive():
     assert list(Counter(row.category for row in real("slog").rows("gen")).values()) == [1000] * 17
+
+
+def test_a_header_that_names_one_column_and_agrees_with_the_usual_order(tmp_path):
+    (tmp_path / "a.csv").write_text("input,program\n" + "".join(f"{row.sentence},{row.lf}\n" for row in PAIRS))
+    assert folders.read_rows(tmp_path / "a.csv") == PAIRS

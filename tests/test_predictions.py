@@ -9,6 +9,7 @@ import sys
 import pytest
 from conftest import CASES, ROOT, args, outside_check, real
 
+import evaluate
 from data import Row
 from nanocogs import downloads, results
 from nanocogs.cli import UserError
@@ -58,6 +59,7 @@ def counts(result):
         ",prediction\n" + lines('{i},"{lf}"', (2, 0, 1)),
         lines("{s}\t{lf}\t{c}", (2, 0, 1)).replace(" .\t", "\t").replace("A heron", "a  heron"),
         lines("{s}\t{lf}\t-1.5e-3"),
+        lines('"{lf}",0.9'),
     ],
 )
 def test_layouts_with_gold_apart(score_text, text):
@@ -93,7 +95,6 @@ def test_layouts_with_their_own_gold(score_text, template, metric):
         (lines("{lf}", (0, 1)), "2 predictions and no sentences"),
         (lines("{n}\t{lf}", (0, 1)), "does not number each row once"),  # rows 1 and 2, from 0 or from 1
         (lines("{lf}\t{lf}"), "cannot tell which column"),
-        (lines('"{lf}",0.9'), "cannot tell which column"),
         (lines("-1.5e-3\t{lf}"), "cannot tell which column"),
         (lines("{s}\t{c}\t{lf}"), "cannot tell which column"),
         (lines("{s}\t{lf}\t{c}\t{lf}"), "cannot tell which column"),
@@ -369,3 +370,9 @@ def test_verdicts_from_a_spreadsheet_or_with_a_guard_before_a_number(tmp_path):
     path.write_text("sentence;gold;category;score\nnil;0;all;2\n")
     with pytest.raises(UserError, match="v.csv:2: the score '2'"):
         predictions.read_verdicts(path)
+
+
+def test_the_column_that_a_pipeline_writes_is_the_prediction(tmp_path):
+    (tmp_path / "a.csv").write_text("input,target,generated_text\nhop twice,HOP HOP,HOP HOP\nspin once,SPIN,HOP\n")
+    flags = evaluate.parse_flags(["--predictions", str(tmp_path / "a.csv")])
+    assert [verdict.credit for verdict in predictions.score(flags)[0]] == [1, 0]

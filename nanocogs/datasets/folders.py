@@ -195,12 +195,16 @@ def rows_of(table: Table, columns: Columns) -> list[Row]:
 
 
 def _layout(table: Table, needed: list[str]) -> Columns:
-    """The columns by their names; or without a header, sentence, output and category, if no cell speaks against it."""
+    """The columns by their names; or else sentence, output and category, if no name or cell speaks against it."""
+    in_order = dict(zip(_NAMES, range(table.width), strict=False))
+    named = {}
     if table.header:
         named = reader.by_name(table, _NAMES, needed)
         if "gold" in named and "sentence" not in named and (place := table.column(_NAMES["sentence"])) is not None:
             named["sentence"] = place  # the header says so, though the inputs are numbers
-        return named
+        agrees = named and named.items() <= in_order.items() and reader.are_names(table.header)  # as input,program
+        if named.keys() >= set(needed) or not agrees:
+            return named
     if table.width == 1:
         return {needed[0]: 0}
     words_second = table.holds(1, _PHRASE) and not table.holds(1, _TERM)
@@ -213,7 +217,7 @@ def _layout(table: Table, needed: list[str]) -> Columns:
     if needed == ["sentence"] and not table.holds(1, _TERM):  # the second column may be the sentence, or the rest of it
         doubts.append(table.kind.startswith(("comma", "semicolon")))
         doubts.append(table.holds(1, _SENTENCE) and not table.holds(0, _SENTENCE))
-    return {} if any(doubts) else dict(zip(_NAMES, range(table.width), strict=False))
+    return named if any(doubts) else in_order
 
 
 def _targets_of(path: Path) -> Path | None:

@@ -140,8 +140,9 @@ def _refuse_wrong_columns(path: Path, gold: list[Row], answers: Answers) -> None
 _NUMBERS = re.compile(r"(?i)(?:tensor|true|false|nan|inf|[-+\d.,e%\s\[\]()])+")  # one, or a list of them
 _WHOLE = re.compile(r"^\d+$")
 _INDEX = re.compile(r"|i|n|unnamed: 0|(\w+ )?(index|idx|id|row|line)")  # names of a column that numbers gold's rows
+_PREDICTED = re.compile(r"\b(predict|pred\b|hyp|generated|decoded)")  # as in generated_text
 _LAYOUTS = {  # without a header, by the `_kind` of each column but the index. Numbers at the end are scores
-    ".": "prediction",
+    ".|LN": "prediction",
     "S.|S[SL]N": "sentence prediction",
     "S[SL]W": "sentence prediction category",
     "(SLL|SSS)N?": "sentence gold prediction",
@@ -197,6 +198,9 @@ def _by_header(table: Table, kinds: list[str]) -> Columns:
             place = table.without(lists if role == "sentence" else []).column(names)
         if place is not None:
             columns[role] = place
+    alike = [i for i, name in enumerate(table.header or []) if _PREDICTED.search(plain(name)) and i not in numeric]
+    if len(alike) == 1:
+        columns.setdefault("prediction", alike[0])
     if "gold" in columns and "prediction" in columns and plain(table.label(columns["gold"])) != "gold":
         gold, prediction = columns["gold"], columns["prediction"]
         signs_of_ids = [gold in lists, plain(table.label(gold)) == "label", prediction not in numeric]

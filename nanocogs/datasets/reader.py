@@ -305,14 +305,14 @@ def _looks_like_header(row: list[str], below: list[list[str]]) -> bool:
     """Whether a row holds mere names: a usual heading, or words that do not recur, above rows of another kind."""
     words = " ".join(row).split()
     unusual = [word for word in plain(" ".join(row)).split() if word not in _HEADINGS]
-    if not _are_names(row) or len(set(row)) < len(row) or len(unusual) > 2 * len(row):
+    if not are_names(row) or len(set(row)) < len(row) or len(unusual) > 2 * len(row):
         return False
-    unlike = sum(not _are_names(cells) or len(" ".join(cells).split()) > len(words) for cells in below)
+    unlike = sum(not are_names(cells) or len(" ".join(cells).split()) > len(words) for cells in below)
     recur = set(words) <= {word for cells in below for word in " ".join(cells).split()}
     return any(plain(cell) in _HEADINGS for cell in row) or (2 * unlike > len(below) and not recur)
 
 
-def _are_names(cells: list[str]) -> bool:
+def are_names(cells: list[str]) -> bool:
     return all(_NAME.fullmatch(cell) for cell in cells if cell)
 
 
