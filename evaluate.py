@@ -48,6 +48,8 @@ def main(argv: Argv = None) -> None:
         if args.sentence is not None:
             parse_typed(parser, args)
             continue
+        if not args.run:
+            notice(f"scoring {folder}")
 
         # The gold rows. The metric follows from all of them, before any are left out.
         rows, about = gold_rows(run.record, args)

@@ -134,7 +134,7 @@ class Monitor(ExitStack):
         if code == signal.SIGINT == self.caught and WORLD == 1:  # torchrun passes one Ctrl-C on as two
             raise KeyboardInterrupt
         if RANK == 0 and not self.caught:  # `print` is not safe in a signal handler
-            os.write(2, b"\nending this step, to save it as a checkpoint; Ctrl-C again stops now and keeps the last\n")
+            os.write(2, b"\nending this step to save it, which can take a minute; Ctrl-C again keeps the last save\n")
         self.caught = code
 
     def end_step(self, loss: Tensor) -> float:
@@ -167,7 +167,7 @@ class Monitor(ExitStack):
             notice(status)
         if state.steps == 2 and left > 7200 and self.run.record["device"] == "cpu":
             self.bar.clear()
-            notice(f"On this CPU the run needs about {duration(left)}. --minutes 30 fits it into half an hour.")
+            notice(f"On this CPU the run needs about {duration(left)}. For a quick look: --minutes 30 --out runs/quick")
 
     def _write_row(self, lr: float, dev_loss: float | None) -> None:
         state = self.state

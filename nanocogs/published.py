@@ -17,8 +17,8 @@ class Published(NamedTuple):
 
 
 TABLE_4 = Published(
-    "the paper's Table 4",
-    ("Kim & Linzen", "Wu et al.", "paper T5-small", "paper T5-base"),  # the first two are baselines that it quotes
+    "the paper's Table 4, whose first two systems are baselines that it quotes",
+    ("Kim & Linzen", "Wu et al.", "paper T5-small", "paper T5-base"),
     {
         "obj_pp_to_subj_pp": (0, 4, 22, 61),
         "cp_recursion": (0, 10, 0, 2),

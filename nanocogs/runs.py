@@ -183,6 +183,7 @@ def start(folder: Path, kind: str, flags: Record, dataset: data.Dataset, args: a
         raise UserError(f"{folder} holds the model that training starts from: choose another --out")
     record = {"format": FORMAT, "kind": kind, "finished": False, "flags": flags, "seed": flags["seed"]}
     record |= {"vocabulary": None, "data": dataset.record(), "allow_overlap": args.allow_overlap}
+    record["source"] = source_hash()
     record["versions"] = {"python": platform.python_version()} | {
         name: version(name) for name in ("torch", "tokenizers")
     }
@@ -232,7 +233,9 @@ def _resume(folder: Path, old: Record, new: Record) -> Record:
     was, now = _identity(old), _identity(upgrade(new, folder))
     changed = [f"{key} was {was.get(key)}, is {now.get(key)}" for key in was | now if was.get(key) != now.get(key)]
     if changed:
-        raise UserError(f"cannot resume {folder}: {'; '.join(changed[:3])}")
+        raise UserError(f"cannot resume {folder}: {'; '.join(changed[:3])}. For a new run, choose another --out")
+    if old.get("source") != new["source"]:
+        notice(f"the code has changed since {folder} began; to train with this code alone, choose another --out")
     if old["finished"]:
         (folder / CHECKPOINT).unlink(missing_ok=True)
         notice(f"{folder} is already finished")

@@ -161,6 +161,11 @@ def test_systems_of_one_name_are_told_apart_and_none_is_lost(no_figures):
     }
 
 
+def test_a_shortened_run_says_so(no_figures):
+    table = report(t5(result(2), max_steps=3))[TABLE_4]
+    assert column(table) == {"T5-small verbatim, shortened (t5), greedy": "1.0"}
+
+
 def test_an_unfinished_score_never_passes_for_a_finished_one(no_figures):
     early, late = (result(steps, unfinished={"steps": steps, "of": 1000}) for steps in (20, 30))
     table = report(t5(early, result(100)), t5(early, late, seed=1) | {"finished": False})[TABLE_4]
@@ -177,7 +182,7 @@ def test_tables_1_to_3_and_each_kind_of_language_model(no_figures):
     kinds.append(("pretrained", "t5", t5_load.T5_NAMES["base"]))
     flags = [{"recipe": r, "arch": arch, "model": model} | asdict(train_mlm.RECIPES[r]) for r, arch, model in kinds]
     tables = list(report(*(bert | {"flags": each, "name": each["recipe"]} for each in flags)).values())
-    names = ["BERT-tiny from random weights (paper)", "BERT-tiny continued (continued)"]
+    names = ["BERT-tiny as stated (paper)", "BERT-tiny continued (continued)"]
     names.append("T5-base pretrained (pretrained)")
     cells = bert["surprisal"]["generated"]["cells"]
     control = cells["embedded_subject_pp"]["1"]["word"][0]

@@ -42,6 +42,14 @@ def test_a_run_is_never_replaced_unasked(flags, run, fails, capsys):
     assert "already finished" in capsys.readouterr().err and contents(run) == before
 
 
+def test_resuming_does_not_swallow_an_edit(flags, run, monkeypatch, capsys):
+    main([*flags, "--resume"])
+    assert "the code has changed" not in capsys.readouterr().err
+    monkeypatch.setattr(runs, "source_hash", lambda: "edited")
+    main([*flags, "--resume"])
+    assert "the code has changed" in capsys.readouterr().err
+
+
 def test_overwriting_keeps_the_old_run_until_the_new_one_has_weights(flags, run, fails):
     before = contents(run)
     flags = [*flags, "--overwrite", "--seed", "1"]

@@ -61,8 +61,8 @@ def seconds_of_steps(train: Callable[[], object], steps: int, args: Args) -> flo
     """From the end of the first step, which warms up, to the end of the last."""
     counter = itertools.count(1)
     ends: list[float] = []
-    register_optimizer_step_post_hook(lambda *_: ends.append(now(args)) if next(counter) in (1, steps) else None)
-    train()
+    with register_optimizer_step_post_hook(lambda *_: ends.append(now(args)) if next(counter) in (1, steps) else None):
+        train()
     return ends[1] - ends[0]
 
 
@@ -71,11 +71,11 @@ def our_loop(model: Any, examples: list[Example], size: int, args: Args, trim: b
     flags = Args(max_tokens=None, save_every=10**9, tensorboard=False, snapshots=False)
     recipe = train_seq2seq.Recipe(epochs=1, lr=3e-4, batch_size=size)
     train_seq2seq.DEV_GAP = 10**9
-    dev = examples[:1]
     with tempfile.TemporaryDirectory() as folder:
         run = runs.Run(Path(folder), {"precision": args.precision, "device": args.device})
         if trim:  # to the tokens of the whole training set, as a real run does
-            trimming.trim(model, examples, dev + args.all_examples, run)
+            trimming.trim(model, examples, args.all_examples, run)
+        dev = examples[:1]
         steps = recipe.steps(len(examples))
         seconds = seconds_of_steps(lambda: train_seq2seq.train(model, examples, dev, recipe, run, flags), steps, args)
     first, _ = next(data.batches(examples, size, seed=0))

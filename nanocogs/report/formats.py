@@ -15,9 +15,13 @@ from nanocogs.tables import Table
 MINOR = "  "  # starts the label of a row that only says more about the row above it
 INTRODUCTION = """<p>The paper is Jabbar and Kapur's "A case for pre-training in Compositional Generalization tasks".
 It studies structures that training lacks: a prepositional phrase (PP) on the subject, as in "The cat on a mat slept",
-and deeply nested clauses (CPs) or PPs. A parser writes each sentence's meaning. The rows of test are like those of
-training, and the rows of gen differ on purpose. Greedy decoding is the paper's. With fresh variables, all unused
-variable numbers count as one choice.</p>"""
+and deeply nested clauses (CPs) or PPs.</p>
+<p>Tables 1 to 3 ask how much these surprise a language model. <i>As stated</i> is the paper's recipe, from random
+weights; <i>continued</i> is the same from pretrained ones; <i>converged</i> trains longer, from random ones.</p>
+<p>Table 4 asks whether a parser can write their meaning, in any order and with any variable numbers (semantic exact
+match). The rows of test are like those of training, and those of gen differ on purpose: in "prim to obj", a word that
+was trained alone is tested as an object. A <i>verbatim</i> parser writes the meaning as the data has it. Greedy
+decoding is the paper's. With fresh variables, all unused numbers count as one choice.</p>"""
 SMALL_TYPE = r"\centering\scriptsize\setlength{\tabcolsep}{3pt}"
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "±": r"$\pm$", "|": r"\textbar{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

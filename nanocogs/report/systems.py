@@ -51,11 +51,12 @@ def _description(run: Record) -> str:
     if run["kind"] == "parser" and flags["arch"] != "grammar":
         model += " tagger" if flags["head"] == "tagger" else f" {flags['target']}"
     elif run["kind"] == "mlm" and flags["arch"] != "cbr":
-        model += " from random weights" if flags["recipe"] == "paper" else f" {flags['recipe']}"
+        model += " as stated" if flags["recipe"] == "paper" else f" {flags['recipe']}"
     remarks = {
         "random weights": flags.get("init") == "random",
         "after --expose": flags.get("expose"),
         "with --allow-overlap": run["allow_overlap"],
+        "shortened": flags.get("max_steps") or flags.get("minutes"),
         "unfinished": not run["finished"],
     }
     return ", ".join([model, *(remark for remark, holds in remarks.items() if holds)])
