@@ -70,17 +70,19 @@ paper_rows() {
   evaluate "$@" --no-shared-piece --split test --limit 200
 }
 
+# snapshots FOLDER: their steps, in order
+snapshots() { ls "runs/$1" | sed -n 's/^snapshot-\(.*\)\.safetensors$/\1/p' | sort -n; }
+
 # curve FOLDER: 200 rows of test at each snapshot
 curve() {
-  local snapshot
-  for snapshot in runs/$1/snapshot-*; do
-    evaluate "$1" --split test --limit 200 --number-ratio --step "$(basename "${snapshot##*-}" .safetensors)"
-  done
+  local step
+  for step in $(snapshots "$1"); do evaluate "$1" --split test --limit 200 --number-ratio --step $step; done
 }
 
 table4() {
   OMP_NUM_THREADS=2 train small-four-epochs --trim-vocab --snapshots  # its first snapshot is the first tenth
   curve small-four-epochs
+  paper_rows small-four-epochs --step "$(snapshots small-four-epochs | head -1)"
   evaluate small-four-epochs --split test
   evaluate small-four-epochs --split gen
   train base-verbatim-100 --size base --trim-vocab --max-steps 185 --precision $bf16

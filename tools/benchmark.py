@@ -265,6 +265,8 @@ def main(argv: Argv = None) -> None:
         raise UserError(f"there is no benchmark {unknown.pop()!r} (see --help)")
     if "decode" in works and not (args.run and runs.read(args.run, "parser")["flags"]["target"] == "verbatim"):
         raise UserError("decode needs --run, with a T5 run of the verbatim target")
+    if "decode" in works and not (args.run / t5_load.WEIGHTS).exists():
+        raise UserError(f"{args.run} has no {t5_load.WEIGHTS}, which the peers read: let its training finish")
     if args.record and args.record.exists():
         raise UserError(f"{args.record} exists: choose another --record")
     device = devices.choose(args.device)
