@@ -151,7 +151,7 @@ def test_sigterm_saves_a_bert_which_then_ends_the_same(small_bert, small_data, t
 def test_a_second_ctrl_c_keeps_the_last_checkpoint(flags, tmp_path, capfd):
     def press_twice(_):
         os.kill(os.getpid(), signal.SIGINT)
-        assert "to save it as a checkpoint" in capfd.readouterr().err
+        assert "ending this step to save it" in capfd.readouterr().err
         os.kill(os.getpid(), signal.SIGINT)
 
     with before_steps(press_twice, 5), pytest.raises(SystemExit) as stop:
