@@ -398,7 +398,7 @@ def summarize(verdicts: Sequence[Verdict], about: Record, args: argparse.Namespa
 
 
 def table_4(by_rule: dict[str, Record]) -> Table:
-    """A row for each category. Each way of decoding has its columns, and any published figures stand beside them."""
+    """A row for each category, and three columns for each way of decoding. Beside one, published figures fit too."""
     first = next(iter(by_rule.values()))
     header = ["category"]
     rows = {name: [name] for name in results.groups(first)}
@@ -409,12 +409,22 @@ def table_4(by_rule: dict[str, Record]) -> Table:
             rows[name] += [f"{group['correct']}/{group['total']}", percent(group["percent"]), interval]
     notes = results.notes(by_rule)
     theirs = results.published_beside(first)
-    if theirs:
+    if theirs and len(by_rule) == 1:
         header += theirs.systems
         notes.append(f"Published figures are from {theirs.source}.")
         for name, figures in theirs.percent.items():
             rows[name] += map(str, figures)
     return Table(results.title(by_rule), header, list(rows.values()), " ".join(notes))
+
+
+def beside_published(by_rule: dict[str, Record], theirs: published.Published) -> Table:
+    """Only the rows that were published, with our per cent for each way of decoding."""
+    header = ["", *[results.RULES[rule] for rule in by_rule], *theirs.systems]
+    rows = []
+    for name, figures in theirs.percent.items():
+        ours = [percent(results.groups(result)[name]["percent"]) for result in by_rule.values()]
+        rows.append([name.replace("_", " "), *ours, *map(str, figures)])
+    return Table(f"Per cent right, beside {theirs.source}", header, rows)
 
 
 def show(by_rule: dict[str, Record], verdicts: list[Verdict], args: argparse.Namespace) -> None:
@@ -424,8 +434,12 @@ def show(by_rule: dict[str, Record], verdicts: list[Verdict], args: argparse.Nam
     first, *rest = by_rule.values()
     if args.json:
         results.say(json.dumps(first | ({"fresh_variables": rest[0]} if rest else {})))
-    else:
-        results.say("\n".join([table_4(by_rule).text(), *results.explanations(by_rule)]).rstrip())
+        return
+    parts = [table_4(by_rule).text(), *results.explanations(by_rule)]
+    theirs = results.published_beside(first)
+    if theirs and rest:
+        parts.append(beside_published(by_rule, theirs).text())
+    results.say("\n".join(parts).rstrip())
 
 
 def parse_flags(argv: Argv) -> argparse.Namespace:

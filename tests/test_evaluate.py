@@ -214,6 +214,19 @@ def test_no_row_of_the_table_repeats_another(categories, shown):
     assert [row[0] for row in evaluate.table_4({"": result}).rows] == shown
 
 
+def test_two_decodings_meet_the_papers_figures_in_a_table_of_their_own(capsys):
+    rows = [("a", "cat ( 1 ) ; nap ( 2 ) AND agent ( 2 , 1 )", name) for name in ("cp_recursion", "a_to_b")]
+    about = {"benchmark": "recogs_v1", "split": "gen"}
+    by_rule = {
+        "greedy": nanocogs.score(rows, ["dog ( 1 )"] * 2).result | about,
+        "fresh": nanocogs.score(rows, [lf for _, lf, _ in rows]).result | about,
+    }
+    evaluate.show(by_rule, [], evaluate.parse_flags([]))
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[-1].split() == "cp recursion 0.0 100.0 0 10 0 2".split() and "paper T5-base" in lines[-3]
+    assert "paper T5-base" not in lines[1] and "fresh variables" in lines[1]
+
+
 def test_the_papers_figures_stand_beside_the_benchmark_only(tagger, capsys):
     main(args("--run", tagger, "--limit", 1))
     out = capsys.readouterr().out
