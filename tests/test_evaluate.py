@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from conftest import CASES, ROOT, args, outside_check, real, script
 from test_training import interrupted
 
@@ -16,10 +17,11 @@ import nanocogs
 import t5_load
 import train_seq2seq
 from evaluate import exact_match, main
-from model import T5
+from model import T5, greedy
 from nanocogs import runs
 from nanocogs.datasets import builtin
 from nanocogs.files import tsv
+from nanocogs.parsers.search import sampler
 
 GEN = builtin.corpus()["gen"]
 FEW = "--limit", 1, "--max-length", 30
@@ -81,6 +83,12 @@ def test_each_way_of_decoding_has_its_own_outputs_and_scores(score, verbatim, fa
     assert "it has these: [20, 40]" in fails(main, "--run", verbatim, "--step", 7)
 
 
+def test_the_narrowest_nucleus_breaks_ties_as_greedy_decoding_does():
+    logits = torch.randint(3, (8, 200), generator=torch.Generator().manual_seed(0)).bfloat16()
+    step = logits, list(range(8)), [[]] * 8
+    assert sampler("abcdefgh", top_p=1e-6, seed=0)(*step) == greedy(*step)
+
+
 def test_with_no_run_the_newest_is_taken_finished_or_not_with_its_seeds(
     small_t5, small_data, tmp_path, monkeypatch, capsys, fails
 ):
@@ -138,10 +146,11 @@ def test_a_batch_that_outgrows_the_memory_is_halved(score, verbatim_run, tmp_pat
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
         return plain(self, source, max_length)
 
-    expected = score("--run", copy(verbatim_run, tmp_path / "a"), *FEW)
+    flags = *FEW, "--precision", "fp32"  # bf16 rounds differently in a batch of another size
+    expected = score("--run", copy(verbatim_run, tmp_path / "a"), *flags)
     plain, room = T5.begin, 3
     monkeypatch.setattr(T5, "begin", begin)
-    assert score("--run", copy(verbatim_run, tmp_path / "b"), *FEW)["categories"] == expected["categories"]
+    assert score("--run", copy(verbatim_run, tmp_path / "b"), *flags)["categories"] == expected["categories"]
     room = 0
     assert "--device" in fails(main, "--run", copy(verbatim_run, tmp_path / "c"))
 
