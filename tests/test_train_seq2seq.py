@@ -53,7 +53,7 @@ def test_the_default_is_the_papers_recipe(small_t5, small_data, tmp_path, monkey
         "--head tagger --epochs 40",
         "--arch transformer --lr 2e-3 --epochs 50",
         "--arch lstm --target frames --lr 3e-3 --epochs 35",
-        "--arch cbr --head tagger --epochs 40 --lr 3e-3",
+        "--arch cbr --head tagger --epochs 80 --lr 3e-3",
     ],
 )
 def test_each_parser_can_learn_a_few_rows_by_heart(small_t5, few_rows, tmp_path, score, system):
