@@ -21,7 +21,8 @@ def sampler(sentences: Sequence[str], top_p: float, seed: int) -> Rule:
     generators = [random.Random(f"{seed} {sentence}") for sentence in sentences]
 
     def sample(logits: Tensor, rows: list[int], outputs: list[list[int]]) -> list[int]:
-        p, order = logits.float().softmax(-1).sort(descending=True, stable=True)  # ties fall as in greedy decoding
+        # A stable sort breaks ties as greedy decoding does.
+        p, order = logits.float().softmax(-1).sort(descending=True, stable=True)  # (rows, V)
         total = p.cumsum(-1)
         nucleus = (p * (total - p < top_p)).sum(-1, keepdim=True)
         draws = p.new_tensor([[generators[row].random()] for row in rows]) * nucleus.minimum(total[:, -1:])
