@@ -80,9 +80,12 @@ curve() {
 }
 
 table4() {
+  local first_tenth
   OMP_NUM_THREADS=2 train small-four-epochs --trim-vocab --snapshots  # its first snapshot is the first tenth
   curve small-four-epochs
-  paper_rows small-four-epochs --step "$(snapshots small-four-epochs | head -1)"
+  first_tenth=$(snapshots small-four-epochs | head -1)
+  paper_rows small-four-epochs --step "$first_tenth"
+  evaluate small-four-epochs --step "$first_tenth" --sample --split test --limit 200
   evaluate small-four-epochs --split test
   evaluate small-four-epochs --split gen
   train base-verbatim-100 --size base --trim-vocab --max-steps 185 --precision $bf16
