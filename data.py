@@ -20,7 +20,7 @@ import unicodedata
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -45,6 +45,24 @@ class Row(NamedTuple):
     @property
     def kind(self) -> str:
         return self.category.removesuffix(AMBIGUOUS)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where some gold rows are from, as their score will say."""
+
+    name: str
+    split: str | None = None
+    benchmark: str | None = None
+    checksum: str | None = None
+    caveats: tuple[str, ...] = ()  # why a reader could take the score for what it is not
+
+    def but(self, caveat: str) -> "Source":
+        return replace(self, caveats=(*self.caveats, caveat))
+
+    def record(self) -> Record:
+        about = {"gold": self.name, "split": self.split, "benchmark": self.benchmark, "checksum": self.checksum}
+        return about | {"caveat": " ".join(self.caveats)}
 
 
 @dataclass(frozen=True)
@@ -94,17 +112,17 @@ class Dataset:
                 record["official"].append(split)
         return record
 
-    def describe(self, split: str, trained_on: bool) -> Record:
-        """What a result says of its gold, with a caveat if a reader could take it for what it is not."""
+    def describe(self, split: str, trained_on: bool) -> Source:
         record = self.record(("train", split) if trained_on else (split,))
         changed = [name for name in record["checksums"] if name not in record["official"]]
-        caveat = ""
+        source = Source(
+            f"{self.benchmark or Path(self.name).name} {split}", split, self.benchmark, record["checksums"][split]
+        )
         if self.benchmark and changed:
-            caveat = f"Not the published files, by their check sums: {', '.join(changed)}."
+            source = source.but(f"Not the published files, by their check sums: {', '.join(changed)}.")
         if downloads.OLD_COGS_GEN in downloads.blob_ids(self.content(split)):
-            caveat += f" This is {OLD_GEN}."
-        about = {"gold": f"{self.benchmark or Path(self.name).name} {split}", "split": split, "caveat": caveat}
-        return about | {"benchmark": self.benchmark, "checksum": record["checksums"][split]}
+            source = source.but(f"This is {OLD_GEN}.")
+        return source
 
 
 def find(name: str | None, default: str = "", given: Format | None = None) -> Dataset:

@@ -83,19 +83,23 @@ def main(argv: Argv = None) -> None:
 
 
 def dataset_of(record: Record, args: argparse.Namespace) -> data.Dataset:
-    return data.find(args.data, given=Format.of(args)) if args.data else runs.dataset_of(record, Format.of(args))
+    return (
+        data.find(args.data, given=Format.of(vars(args)))
+        if args.data
+        else runs.dataset_of(record, Format.of(vars(args)))
+    )
 
 
 def gold_rows(record: Record, args: argparse.Namespace) -> tuple[list[Row], Record]:
     """The rows, and what the result says of them."""
     if args.gold:
-        from nanocogs.datasets import folders
+        from nanocogs.datasets import pairs
 
-        return folders.read_rows(args.gold, Format.of(args)), folders.describe_file(args.gold)
+        return pairs.read_rows(args.gold, Format.of(vars(args))), pairs.describe_file(args.gold).record()
     dataset = dataset_of(record, args)
     split = args.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
     rows = dataset.rows(split)
-    about = dataset.describe(split, trained_on=not args.data)
+    about = dataset.describe(split, trained_on=not args.data).record()
     if not args.data and about["checksum"] != record["data"]["checksums"].get(split):
         about["caveat"] += f" Its {split} file has changed since this run was trained."
     return rows, about

@@ -62,7 +62,7 @@ def main(argv: Argv = None) -> None:
     device = devices.start(args.device)
 
     # The data: only the sentences are trained on. Their logical forms serve to make the probes.
-    dataset = data.find(args.data, "cogs", Format.of(args))
+    dataset = data.find(args.data, "cogs", Format.of(vars(args)))
     rows, dev_rows = dataset.train_and_dev(bare=True)
     if not args.allow_overlap:
         data.refuse_overlap(dataset, {"train": rows, "dev": dev_rows}, bare=True)

@@ -63,7 +63,7 @@ DEV_GAP = 20  # dev loss is measured at each tenth of the schedule, but this man
 @command
 def main(argv: Argv = None) -> None:
     args = parse_flags(argv)
-    dataset = data.find(args.data, "recogs_v1", Format.of(args))
+    dataset = data.find(args.data, "recogs_v1", Format.of(vars(args)))
     if args.arch == "grammar":  # the one parser that is no network
         from nanocogs.grammar import training
 

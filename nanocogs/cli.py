@@ -1,6 +1,7 @@
 """What every command shares: one error type, notices, checked flag values, and torchrun's processes."""
 
 import argparse
+import dataclasses
 import functools
 import io
 import math
@@ -8,12 +9,13 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 Argv = Sequence[str] | None
+Given = dict[str, Any]  # flags, by their names in Python: {"max_steps": 20}
 T = TypeVar("T")
 _TORCHRUN = all(map(os.environ.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")))  # others set some of these
 RANK = int(os.environ["RANK"]) if _TORCHRUN else 0  # this process's number. Only process 0 prints and writes
@@ -34,6 +36,24 @@ class Flags(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message} (see --help)")
+
+    def given(self, argv: Argv) -> Given:
+        """Only the flags that the user typed. Their defaults stand in the dataclass that `pick` makes of them."""
+        parsed = vars(self.parse_args(argv))
+        return {name: value for name, value in parsed.items() if value != self.get_default(name)}
+
+
+def pick(kind: type[T], values: Mapping[str, Any], **more: Any) -> T:
+    """A dataclass, from those of the values that it has fields for."""
+    names = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in values.items() if name in names} | more)
+
+
+def refuse(given: Given, names: str, why: str) -> None:
+    """Stop if any of these flags was given. `why` ends the message, as in "--top-p needs --sample"."""
+    for name in names.split():
+        if name.removeprefix("--").replace("-", "_") in given:
+            raise UserError(f"{name} {why}")
 
 
 def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nanocogs.cli import UserError
+from nanocogs.cli import Given, UserError, pick
 
 Record = dict[str, Any]  # a JSON object
 # A spreadsheet would run a cell that starts so as a formula, unless it is a number. It may have a guard already.
@@ -39,9 +39,10 @@ class Format:
         add("--quotes", choices=("csv", "literal"), help='whether " wraps a cell or is plain text')
 
     @staticmethod
-    def of(args: argparse.Namespace) -> "Format":
-        files = [flag for flag in ("data", "gold", "predictions", "expose") if getattr(args, flag, None)]
-        return Format(args.encoding, args.delimiter, args.quotes, args.columns, bool(args.columns) and len(files) > 1)
+    def of(given: Given) -> "Format":
+        files = [flag for flag in ("data", "gold", "predictions", "expose") if given.get(flag)]
+        roles = given.get("columns")
+        return pick(Format, given, roles=roles, shared=bool(roles) and len(files) > 1)
 
 
 def decode(content: bytes, path: Path, encoding: str | None = None) -> str:

@@ -11,7 +11,7 @@ import data
 from data import Row
 from nanocogs import downloads
 from nanocogs.cli import UserError
-from nanocogs.datasets import builtin, folders
+from nanocogs.datasets import builtin, folders, pairs
 from nanocogs.files import Format, tsv
 
 PAIRS = [Row("which trains stop", "list(train(stop))", "all"), Row("count the buses", "count(bus)", "all")]
@@ -37,8 +37,8 @@ def saved(path, template, header=""):
 def test_other_layouts_ask_for_columns(tmp_path, name, header, template, columns):
     path = saved(tmp_path / name, template, header)
     with pytest.raises(UserError, match="--columns sentence=COLUMN,gold=COLUMN"):
-        folders.read_rows(path)
-    assert folders.read_rows(path, Format(roles=columns)) == PAIRS
+        pairs.read_rows(path)
+    assert pairs.read_rows(path, Format(roles=columns)) == PAIRS
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_other_layouts_ask_for_columns(tmp_path, name, header, template, columns
 )
 def test_layouts_that_need_no_columns(tmp_path, text, first):
     (path := tmp_path / "a.csv").write_text(text)
-    assert folders.read_rows(path)[0].sentence == first
+    assert pairs.read_rows(path)[0].sentence == first
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_layouts_that_need_no_columns(tmp_path, text, first):
 def test_bare_sentences_are_never_ids_or_fragments(tmp_path, name, text):
     (path := tmp_path / name).write_text(text)
     with pytest.raises(UserError, match="--columns sentence="):
-        folders.read_rows(path, bare=True)
+        pairs.read_rows(path, bare=True)
 
 
 @pytest.mark.parametrize(
@@ -82,12 +82,12 @@ def test_bare_sentences_are_never_ids_or_fragments(tmp_path, name, text):
 def test_a_bad_row_is_named_by_file_and_line(tmp_path, line, message):
     (path := tmp_path / "train.tsv").write_text(tsv(builtin.corpus()["dev"][:50]) + line)
     with pytest.raises(UserError, match=rf"train.tsv:51: .*{message}"):
-        folders.read_rows(path)
+        pairs.read_rows(path)
 
 
 def test_a_header_may_put_the_columns_in_any_order(tmp_path):
     (path := tmp_path / "x.csv").write_text('id,Category,LF,Sentence\n1,mine,"p ( 1 , 2 )",A fox .\n')
-    assert folders.read_rows(path) == [Row("A fox .", "p ( 1 , 2 )", "mine")]
+    assert pairs.read_rows(path) == [Row("A fox .", "p ( 1 , 2 )", "mine")]
 
 
 def test_a_named_encoding_reaches_the_files_of_a_folder(tmp_path):
@@ -140,7 +140,7 @@ def test_parallel_files(tmp_path, split, source, target):
 )
 def test_a_first_pair_is_no_header(tmp_path, text, columns):
     (path := tmp_path / "a.tsv").write_text(text)
-    assert len(folders.read_rows(path, Format(roles=columns))) == 2
+    assert len(pairs.read_rows(path, Format(roles=columns))) == 2
 
 
 @pytest.mark.parametrize("columns", [None, "sentence=1,gold=2"])
@@ -159,7 +159,7 @@ def test_the_first_pair_of_a_file_of_terms(columns):
 def test_a_first_row_that_may_be_either_is_refused(tmp_path, text):
     (path := tmp_path / "a.csv").write_text(text)
     with pytest.raises(UserError, match="by name if the file has a header, and by number"):
-        folders.read_rows(path)
+        pairs.read_rows(path)
 
 
 def test_sql_is_three_pairs_of_strings():
@@ -180,7 +180,7 @@ def test_columns_for_one_file_leave_the_other_alone(tmp_path, template, columns,
     given = Format(roles=columns, shared=True)
     dataset = data.find(str(saved(tmp_path / "a.tsv", template)), given=given)
     assert dataset.rows("train") == PAIRS and dataset.record()["format"] == {"roles": columns, "shared": True}
-    assert [row.sentence for row in folders.read_rows(other, given, bare=True)] == ["A cat slept ."]
+    assert [row.sentence for row in pairs.read_rows(other, given, bare=True)] == ["A cat slept ."]
 
 
 def test_valid_is_dev():
@@ -230,7 +230,7 @@ def test_only_what_could_pass_for_a_benchmark_is_captioned(tmp_path, monkeypatch
         (folder / folders.MADE).write_text(json.dumps(made))
     if name == "copied":
         monkeypatch.setitem(downloads.CHECKSUMS, "cogs", (downloads.blob_id(train.read_bytes()), "", "", ""))
-    assert ("is not the benchmark" in data.find(str(folder)).describe("test", True)["caveat"]) == captioned
+    assert ("is not the benchmark" in " ".join(data.find(str(folder)).describe("test", True).caveats)) == captioned
 
 
 def test_a_copy_of_a_published_set_is_known_with_windows_line_ends(tmp_path, monkeypatch):
@@ -253,4 +253,4 @@ def test_slogs_gen_is_read_from_its_locked_archive():
 
 def test_a_header_that_names_one_column_and_agrees_with_the_usual_order(tmp_path):
     (tmp_path / "a.csv").write_text("input,program\n" + "".join(f"{row.sentence},{row.lf}\n" for row in PAIRS))
-    assert folders.read_rows(tmp_path / "a.csv") == PAIRS
+    assert pairs.read_rows(tmp_path / "a.csv") == PAIRS

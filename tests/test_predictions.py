@@ -13,7 +13,7 @@ import evaluate
 from data import Row
 from nanocogs import downloads, results
 from nanocogs.cli import UserError
-from nanocogs.datasets import builtin, predictions
+from nanocogs.datasets import builtin, joining, predictions
 from nanocogs.files import tsv
 
 GOLD = [
@@ -360,16 +360,16 @@ def test_verdicts_come_back_as_they_were(tmp_path):
     texts += ["".join(rng.choices("'=+-@ \n5a", k=6)).strip() + "5" for _ in range(200)]
     verdicts = [results.Verdict(Row(text, text, text), text, 0.0, "wrong word") for text in texts]
     results.write_verdicts(tmp_path / "v.tsv", verdicts)
-    assert predictions.read_verdicts(tmp_path / "v.tsv") == verdicts
+    assert joining.read_verdicts(tmp_path / "v.tsv") == verdicts
 
 
 def test_verdicts_from_a_spreadsheet_or_with_a_guard_before_a_number(tmp_path):
     (path := tmp_path / "v.csv").write_text("Sentence;Gold;Category;Score\nless five;'-5;all;0,5\nnil;0;all;TRUE\n")
-    found = [(row.lf, credit, cause) for row, _, credit, cause in predictions.read_verdicts(path)]
+    found = [(row.lf, credit, cause) for row, _, credit, cause in joining.read_verdicts(path)]
     assert found == [("-5", 0.5, "miss"), ("0", 1.0, "")]
     path.write_text("sentence;gold;category;score\nnil;0;all;2\n")
     with pytest.raises(UserError, match="v.csv:2: the score '2'"):
-        predictions.read_verdicts(path)
+        joining.read_verdicts(path)
 
 
 def test_the_column_that_a_pipeline_writes_is_the_prediction(tmp_path):

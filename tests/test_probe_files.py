@@ -5,7 +5,7 @@ from conftest import args
 
 import data
 from nanocogs import probes
-from nanocogs.datasets import builtin, folders, probe_files, reader
+from nanocogs.datasets import builtin, pairs, probe_files, reader
 from nanocogs.files import tsv
 
 
@@ -42,7 +42,7 @@ def test_a_new_family_is_added_and_changes_no_other(write, monkeypatch):
 
 
 def test_the_challenge_is_gold_that_is_deeper_than_gen(write):
-    made = folders.read_rows(write("a", "--challenge"))
+    made = pairs.read_rows(write("a", "--challenge"))
     assert len(made) == 7 * 3 and data.has_lfs(made)
     for category, role in ("cp_13_to_24", "ccomp"), ("pp_13_to_24", "nmod"):
         assert min(data.depth(row.lf, role) for row in made if row.category == category) > 12

@@ -113,7 +113,7 @@ def test_a_sampled_lf_is_a_reading_of_its_sentence(name):
 def test_the_fair_gen_has_one_set_of_lengths(tmp_path, small_data, monkeypatch):
     monkeypatch.setattr(splits, "FAIR_ROWS", 1)
     gen = make(tmp_path / "fair", small_data, "--fair --exposure 10")["gen"]
-    assert "drawn from the rules" in data.find(str(tmp_path / "fair")).describe("gen", True)["caveat"]
+    assert "drawn from the rules" in " ".join(data.find(str(tmp_path / "fair")).describe("gen", True).caveats)
     for name, deep in ("familiar", ""), ("modifier_in_new_place", ""), ("deeper_cp", "ccomp"), ("deeper_pp", "nmod"):
         rows = [row for row in gen if row.kind == name]
         assert sorted(len(row.sentence.split()) for row in rows) == list(splits.FAIR_LENGTHS)
@@ -146,7 +146,7 @@ def test_no_fair_category_has_what_is_held_out(small_data, tmp_path, monkeypatch
 def test_a_split_of_a_split_keeps_its_caveat_and_its_hold_out(small_data, tmp_path):
     make(tmp_path / "a", small_data, "--sample 50 --hold-out ccomp>recipient")
     make(tmp_path / "b", tmp_path / "a", "--max-depth 1")
-    assert folders.SAMPLED in data.find(str(tmp_path / "b")).describe("gen", True)["caveat"]
+    assert folders.SAMPLED in " ".join(data.find(str(tmp_path / "b")).describe("gen", True).caveats)
     assert not any(embeds_a_recipient(row.lf) for row in make(tmp_path / "c", tmp_path / "b", "--sample 300")["train"])
     splits.main(args("--data", tmp_path / "a/train.tsv", "--out", tmp_path / "d", "--verb-attach", 1))
     assert data.find(str(tmp_path / "d")).record()["made"]["sample"] == 50

@@ -237,7 +237,7 @@ def main(argv: Argv = None) -> None:
     if not (args.hold_out or args.sample or args.exposure) and args.max_depth is None and args.verb_attach is None:
         raise UserError("nothing to do: give --hold-out, --max-depth, --sample, --exposure, --verb-attach or --fair")
     _check_free(folder, unfinished=(folder / _UNFINISHED).exists())
-    dataset = data.find(args.data, given=Format.of(args))
+    dataset = data.find(args.data, given=Format.of(vars(args)))
     splits = {split: dataset.rows(split) for split in SPLITS if split == "train" or dataset.has(split)}
     if not data.has_lfs(splits["train"]):
         raise UserError(f"new splits need logical forms with variables, and {dataset.name} has other outputs")

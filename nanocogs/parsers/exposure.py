@@ -15,7 +15,8 @@ from data import EOS, Codec, Example, Row
 from model import Model
 from nanocogs import downloads, probes, runs
 from nanocogs.cli import RANK, UserError, broadcast, gather, notice
-from nanocogs.datasets import folders, nonce
+from nanocogs.datasets import nonce
+from nanocogs.datasets import pairs as pairs_of
 from nanocogs.files import Format, Record, read_json, write_json
 from nanocogs.parsers.word_level import SENTINELS
 
@@ -25,7 +26,7 @@ MASK = SENTINELS[-1]  # the frames' tags take the first ones
 
 def read(dataset: data.Dataset, args: argparse.Namespace) -> list[Row]:
     """Only the sentences: any LFs in the file are left there."""
-    given = folders.read_rows(Path(args.expose), Format.of(args), bare=True)
+    given = pairs_of.read_rows(Path(args.expose), Format.of(vars(args)), bare=True)
     rows = [Row(" ".join(data.words(row.sentence)), "", "") for row in given]
     if not rows:
         raise UserError(f"{args.expose} has no sentences")

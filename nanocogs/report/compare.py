@@ -11,7 +11,7 @@ import data
 from evaluate import string_match
 from nanocogs import published, runs
 from nanocogs.cli import UserError, notice
-from nanocogs.datasets.predictions import read_verdicts
+from nanocogs.datasets.joining import read_verdicts
 from nanocogs.files import Record
 from nanocogs.report import grids, records, stats, systems
 from nanocogs.results import Verdict

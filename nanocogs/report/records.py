@@ -11,7 +11,7 @@ import data
 import evaluate
 from nanocogs import downloads, files, runs
 from nanocogs.cli import UserError, notice
-from nanocogs.datasets.predictions import read_verdicts
+from nanocogs.datasets.joining import read_verdicts
 from nanocogs.files import Record
 from nanocogs.results import Verdict
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nanocogs import devices, runs
 from nanocogs.cli import Argv, Flags, UserError, command, number, refuse_flags
-from nanocogs.datasets.predictions import read_verdicts
+from nanocogs.datasets.joining import read_verdicts
 from nanocogs.files import Format, tsv
 from nanocogs.surprisal import link, stimuli
 from nanocogs.surprisal.models import open_model
@@ -28,7 +28,7 @@ def main(argv: Argv = None) -> None:
     args.vocabulary = record.get("vocabulary")  # the words that the model was trained on, if we trained it
     if args.verdicts:
         name = f"{args.verdicts.resolve().parent.name}-{args.verdicts.stem.removeprefix('predictions-')}"
-        result = link.measure(meter, read_verdicts(args.verdicts, Format.of(args)))
+        result = link.measure(meter, read_verdicts(args.verdicts, Format.of(vars(args))))
         print("\n".join(table.text() for table in link.tables(name, [result])), end="")
         if record:
             link.store(Path(args.run), name, result)

@@ -28,7 +28,7 @@ Rows = Iterator[Sequence[object]]  # the header, and then the rows. All the inpu
 
 
 def word_by_word(meter: AnyMeter, args: argparse.Namespace) -> Rows:
-    table, column = layout.read(args.sentences, Format.of(args), None)
+    table, column = layout.read(args.sentences, Format.of(vars(args)), None)
     if not args.separate and (sign := layout.sign_of_parts(table, column)):
         advice = "Name in --by the columns that tell its texts apart ('' if it is one text)"
         raise table.refusal(sign, f"{advice}; or if each row is a text of its own, pass --separate")
@@ -45,7 +45,7 @@ def word_by_word(meter: AnyMeter, args: argparse.Namespace) -> Rows:
 
 
 def in_context(meter: AnyMeter, args: argparse.Namespace) -> Rows:
-    table, column = layout.read(args.sentences, Format.of(args), args.by)
+    table, column = layout.read(args.sentences, Format.of(vars(args)), args.by)
     names = _measures(meter, args.unit)
     header = _header(table, names)
     texts = layout.texts_of(table, column, args.by, args.order)
@@ -65,7 +65,7 @@ def in_context(meter: AnyMeter, args: argparse.Namespace) -> Rows:
 
 def minimal_pairs(meter: AnyMeter, args: argparse.Namespace) -> Rows:
     names = {"good": ["sentence good", "good"], "bad": ["sentence bad", "bad"], "category": CONDITIONS[:1]}
-    table, roles = read_roles(args.pairs, Format.of(args), names, ["good", "bad"])
+    table, roles = read_roles(args.pairs, Format.of(vars(args)), names, ["good", "bad"])
     columns = [roles["good"], roles["bad"]]
     candidates = [roles.get("category"), *(table.column([name]) for name in CONDITIONS)]
     condition = next((place for place in candidates if place is not None), None)
@@ -89,7 +89,7 @@ def minimal_pairs(meter: AnyMeter, args: argparse.Namespace) -> Rows:
 
 def at_probes(meter: AnyMeter, args: argparse.Namespace) -> Rows:
     names = {"sentence": ["sentence"], "target": ["target"]}
-    table, columns = read_roles(args.probes, Format.of(args), names, list(names))
+    table, columns = read_roles(args.probes, Format.of(vars(args)), names, list(names))
     header = _header(table, [f"surprisal_{args.unit}"])
     shifts = table.column(["shift"])
     items = []
