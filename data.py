@@ -22,17 +22,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from tokenizers import Tokenizer
 
-from nanocogs import downloads, files
+from nanocogs import downloads, files, plugins
 from nanocogs.cli import UserError, counted, notice
 from nanocogs.downloads import CHECKSUMS, SPLITS
 from nanocogs.files import Format, Record
+from nanocogs.settings import Recipe, Settings
 
 # ---------------------------------------------------------------- rows and data sets
 
+THREE_COLUMN_SETS = "cogs", "cogs_variable_free", "recogs_v1", "recogs_v2", "recogs_positional_index"
+STANDARD_SETS = *CHECKSUMS, "builtin"
 AMBIGUOUS = "+ambiguous"  # in a split of our making, it ends the category of a row that has two readings
 OLD_GEN = "COGS's gen.tsv from before September 2022, in which 51 subject-PP golds are wrong"
 
@@ -60,14 +63,10 @@ class Source:
     def but(self, caveat: str) -> "Source":
         return replace(self, caveats=(*self.caveats, caveat))
 
-    def record(self) -> Record:
-        about = {"gold": self.name, "split": self.split, "benchmark": self.benchmark, "checksum": self.checksum}
-        return about | {"caveat": " ".join(self.caveats)}
-
 
 @dataclass(frozen=True)
 class Dataset:
-    """COGS or ReCOGS, where a line is a sentence, its LF and its category. nanocogs/datasets/ has other kinds."""
+    """COGS or ReCOGS, where a line is a sentence, its LF and its category. Other kinds of data are subclasses."""
 
     name: str
     files: dict[str, Path]  # by split
@@ -102,22 +101,23 @@ class Dataset:
         """The rows to train on, and the rows to watch the loss on."""
         return self.rows("train", bare), self.rows("dev", bare)
 
-    def record(self, splits: Sequence[str] = SPLITS) -> Record:
-        """What a run notes of its data. `official` lists the splits that are the published files, bit for bit."""
-        record: Record = {"name": self.name, "benchmark": self.benchmark, "checksums": {}, "official": []}
-        for split in filter(self.has, splits):
-            content = self.content(split)
-            record["checksums"][split] = downloads.blob_id(content)
-            if downloads.blob_ids(content) & set(CHECKSUMS.get(self.benchmark or "", ())):
-                record["official"].append(split)
-        return record
+    def checksums(self, splits: Sequence[str] = SPLITS) -> dict[str, str]:
+        return {split: downloads.blob_id(self.content(split)) for split in splits if self.has(split)}
+
+    def is_official(self, split: str) -> bool:
+        """Whether its file is the published one, bit for bit."""
+        return bool(downloads.blob_ids(self.content(split)) & set(CHECKSUMS.get(self.benchmark or "", ())))
+
+    def record(self) -> Record:
+        """What a run notes of its data."""
+        checksums = self.checksums()
+        official = list(filter(self.is_official, checksums))
+        return {"name": self.name, "benchmark": self.benchmark, "checksums": checksums, "official": official}
 
     def describe(self, split: str, trained_on: bool) -> Source:
-        record = self.record(("train", split) if trained_on else (split,))
-        changed = [name for name in record["checksums"] if name not in record["official"]]
-        source = Source(
-            f"{self.benchmark or Path(self.name).name} {split}", split, self.benchmark, record["checksums"][split]
-        )
+        checksums = self.checksums(("train", split) if trained_on else (split,))
+        source = Source(f"{self.benchmark or Path(self.name).name} {split}", split, self.benchmark, checksums[split])
+        changed = [name for name in checksums if not self.is_official(name)]
         if self.benchmark and changed:
             source = source.but(f"Not the published files, by their check sums: {', '.join(changed)}.")
         if downloads.OLD_COGS_GEN in downloads.blob_ids(self.content(split)):
@@ -126,22 +126,28 @@ class Dataset:
 
 
 def find(name: str | None, default: str = "", given: Format | None = None) -> Dataset:
-    """The data that the user named, or else the default, or else, without a network, the builtin corpus."""
+    """The data that the user named; or else the default; or else, without a network, the builtin corpus."""
     if name is None:
         try:
-            return find(default)
+            return standard(default)
         except downloads.Unreachable as error:
             notice(f"{error}. Going on with the builtin corpus, which is not the benchmark.")
-            name = "builtin"
-    if name in CHECKSUMS and "cogs" in name:
-        folder = downloads.fetch(name)
-        if Path(name).is_dir() and not Path(name).samefile(folder):
-            notice(f"{name} is the published data set; for the folder of that name, write ./{name}", once=True)
-        paths = [folder / f"{split}{end}" for split in SPLITS for end in (".tsv.gz", ".tsv")]
-        return Dataset(name, {path.name.split(".")[0]: path for path in paths if path.is_file()}, name)
-    from nanocogs.datasets import folders
+            return standard("builtin")
+    if name.removeprefix("standard:") not in STANDARD_SETS:
+        return plugins.dataset(name, given or Format())
+    dataset = standard(name.removeprefix("standard:"))
+    if Path(name).exists():  # a folder of hers has the same name
+        plugins.refuse_namesake(dataset)
+    return dataset
 
-    return folders.find(name, given or Format())
+
+def standard(name: str) -> Dataset:
+    """One of STANDARD_SETS. It is downloaded on first use."""
+    if name not in THREE_COLUMN_SETS:
+        return plugins.dataset(name, Format())
+    folder = downloads.fetch(name)
+    paths = [folder / f"{split}{end}" for split in SPLITS for end in (".tsv.gz", ".tsv")]
+    return Dataset(name, {path.name.split(".")[0]: path for path in paths if path.is_file()}, name)
 
 
 def refuse_overlap(dataset: Dataset, seen: dict[str, list[Row]], bare: bool = False) -> None:
@@ -267,30 +273,42 @@ def depth(lf: str, role: str) -> int:
     return length
 
 
-def describe(rows: list[Row]) -> Record:
+@dataclass(frozen=True)
+class Notation:
+    """How a parser's training rows are written. Its run keeps this, so that decoding needs no training data."""
+
+    lfs: bool = True  # whether the outputs are LFs, or else mere strings
+    inputs: str = "as written"  # how an input is cut into words: see SPLITTERS
+    punctuated: bool = False  # whether a sentence that is typed gets a full stop
+    random_variables: bool = False  # whether they are numbered at random, as in ReCOGS
+    numbers: Record | None = None  # those that serve as variables: see fresh_variables.py
+    longest_output: int = 0  # in tokens
+    stretch: int = 0  # of outputs that are no LFs: the most tokens for each token of input
+
+
+def describe(rows: list[Row]) -> Notation:
     """Whether the outputs are LFs, and whether punctuation stands apart in the inputs, as it does in COGS."""
     sentences = [sentence.split() for sentence in {row.sentence for row in rows}]
     used = {word for sentence in sentences for word in sentence}
     detached = all(words(word) == [word] for word in used) and bool(used & set(".,?!"))
     stops = sum(sentence[-1] in (".", "?") for sentence in sentences)
-    return {
-        "lfs": has_lfs(rows),
-        "inputs": "words" if detached else "as written",  # see SPLITTERS
-        "punctuated": 2 * stops > len(sentences),  # whether a sentence that is typed gets a full stop
-    }
+    return Notation(has_lfs(rows), inputs="words" if detached else "as written", punctuated=2 * stops > len(sentences))
 
 
 # ---------------------------------------------------------------- token ids
 
-PAD = 0  # T5's decoder also starts from it
-EOS = 1  # ends each of T5's sources and targets
-IGNORE = -100  # a label that is not scored
+PAD, EOS, IGNORE = 0, 1, -100  # as in model.py: padding, the end of a text, and a label that is not scored
 MAX_SOURCE, MAX_TARGET = 1024, 2048  # tokens in a sentence, and in an output that is trained on
 SPLITTERS: dict[str, Callable[[str], list[str]]] = {  # how a run's inputs are cut into words
     "as written": str.split,
     "words": words,
-    "letters": re.compile(r"\[MASK\]|\w+(?:['’-]\w+)*|\S").findall,  # see runs.upgrade
+    "letters": re.compile(r"\[MASK\]|\w+(?:['’-]\w+)*|\S").findall,  # only in runs of earlier releases
 }
+
+
+def input_words(sentence: str, inputs: str) -> list[str]:
+    """What a parser reads for this sentence, in training and in decoding."""
+    return SPLITTERS[inputs](sentence)
 
 
 class Example(NamedTuple):
@@ -309,7 +327,7 @@ class Codec:
 
     def __init__(self, tokenizer: Tokenizer, inputs: str = "as written") -> None:
         self.tokenizer = tokenizer
-        self.split = SPLITTERS[inputs]
+        self.inputs = inputs
         self.unknown = tokenizer.token_to_id("<unk>")
         self.known: dict[str, list[int]] = {}  # T5 tokenizes word by word, and the words are few
 
@@ -322,7 +340,7 @@ class Codec:
         return array("i", [token for word in words for token in self.word(word)] + [EOS])  # half a list's size
 
     def source(self, sentence: str) -> Sequence[int]:
-        ids = self.encode(self.split(sentence))
+        ids = self.encode(input_words(sentence, self.inputs))
         if len(ids) > MAX_SOURCE:
             raise UserError(f"{sentence[:40]!r}... has {len(ids):,} tokens; the limit is {MAX_SOURCE:,}")
         return ids
@@ -353,12 +371,14 @@ class Codec:
 class Target:
     """What a model is taught to write for a row, and the way back to an LF. The paper's is the LF itself.
 
-    `--target NAME` takes the subclass in nanocogs/parsers/NAME.py.
+    `--target NAME` takes a subclass: see plugins.py.
     """
 
-    record: Record  # of the run. What `fit` puts into it is saved, for `decode`
+    settings: Settings  # of the run
     folder: Path  # of the run
-    recipe: ClassVar[Any] = None  # a Recipe, if the paper's does not suit it
+    notation: Notation
+    learnt: Record  # what `fit` puts here is saved in the run's record, for `decode`
+    recipe: ClassVar[Recipe | None] = None  # its own, if the paper's does not suit it
 
     def fit(self, rows: list[Row]) -> list[Row]:
         """Learn what is needed from the training rows. Returns those to train on."""

@@ -8,139 +8,99 @@
 A prediction is right if it is gold but for the order of its conjuncts and the names of its variables.
 """
 
-import argparse
 import json
 import re
-import sys
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import data
-from data import Conjunct, Row, is_variable, parse, squeeze
-from nanocogs import published, results, runs
-from nanocogs.cli import Argv, Flags, UserError, command, notice, number, printable, refuse_flags
-from nanocogs.files import Format, Record
-from nanocogs.results import Verdict
+from data import EOS, Codec, Conjunct, Row, is_variable, parse, squeeze
+from nanocogs import fresh_variables, identity, parsing, plugins, results, runs, stored
+from nanocogs.cli import Argv, Flags, UserError, command, number, pick, refuse, say, short_name
+from nanocogs.files import Format
+from nanocogs.gold import gold_for
+from nanocogs.network import Network
+from nanocogs.parsing import AnyParser, Output
+from nanocogs.scores import METRICS, RULES, Gold, Score, Tally, Verdict, by_category, by_depth, by_pool, oddities
+from nanocogs.settings import Decoding, Metric, Options, Selection
+from nanocogs.strings import string_match, why_not_the_string
 from nanocogs.tables import Table, mean_interval, percent, wilson
 
 
 @command
 def main(argv: Argv = None) -> None:
-    args = parse_flags(argv)
-    if args.predictions:
-        from nanocogs.datasets import predictions
+    options = parse_flags(argv)
+    if options.predictions:  # someone else's outputs. They too go through `judge` and `summarize`
+        return show([plugins.score_file(options)], options)
 
-        verdicts, about = predictions.score(args)
-        return show({"": summarize(verdicts, about, args)}, verdicts, args)
-    from nanocogs import parsing  # only here, so that scoring a file of predictions needs no torch
-
-    folders = runs.parsers_in(args.run)
-    if args.sentence is not None and not args.run:
-        folders = folders[-1:]
-    if len(folders) > 1 and (args.verdicts or args.sentence == "-"):
-        raise UserError(f"--verdicts and --sentence - are for one run: name one, as in --run {folders[-1]}")
-    for folder in folders:
-        run = runs.open_parser(folder, args.step)
-        parser = parsing.open_parser(run, args.device, args.precision, command=True)
-        if args.sentence is not None:
-            parse_typed(parser, args)
+    for folder in parsing.folders(options):  # one run, or one for each seed
+        parser = load(folder, options)
+        if options.sentence is not None:
+            parsing.parse_typed(parser, options)
             continue
-        if not args.run:
-            notice(f"scoring {folder}")
 
-        # The gold rows. The metric follows from all of them, before any are left out.
-        rows, about = gold_rows(run.record, args)
-        about["metric"] = choose_metric(rows, args.metric)
-        rows = select(rows, args)
-        about |= results.check_overlap(run, rows, about, args.allow_overlap)
-        if run.record["flags"]["nonce"]:
-            from nanocogs.datasets import nonce
-
-            rows = nonce.renamed(rows)
-            about["gold"] += " with made-up words"
-
-        # Decode: greedily, as the paper does; and on ReCOGS once more, by our rule against naming two things alike
-        # (fresh_variables.py). network.Parser.write turns each batch into ids, calls model.generate, and gives text.
-        by_rule = {}
-        verdicts_by_rule = {}
-        for decoding in parsing.decodings(run.record, args):
-            outputs, how = parsing.decode_once(parser, [row.sentence for row in rows], decoding)
-            verdicts = [
-                judge(row, output.lf, about["metric"], args.ignore_case, output.hit_limit)
-                for row, output in zip(rows, outputs, strict=True)
-            ]
-            verdicts, remarks = parser.review(verdicts, decoding)
-            if args.number_ratio:
-                remarks["used_number_ratio"] = parser.used_number_ratio(dataset_of(run.record, args))
-            result = summarize(verdicts, about | how | remarks | results.describe_run(run), args)
-            results.store(run, verdicts, result, args)
-            by_rule[decoding.rule] = result | {"run": result["run"] | {"folder": str(folder)}}
-            verdicts_by_rule[decoding.rule] = verdicts
-        show(by_rule, next(iter(verdicts_by_rule.values())), args)
+        gold = gold_for(parser.run, options)  # the rows, and the metric
+        scores = []
+        for decoding in parser.decodings(options.decoding):  # greedy, as in the paper; on ReCOGS also fresh variables
+            decoded = stored.decode_once(parser, gold.sentences, decoding)  # Parser.write, batch by batch
+            pairs = zip(gold.rows, decoded.outputs, strict=True)
+            verdicts = [parser.blame(judge(row, output.lf, gold.metric, output.hit_limit)) for row, output in pairs]
+            score = parser.sign(summarize(gold, verdicts), decoded)  # with whose outputs they are
+            score = plugins.with_extras(score, options, parser)
+            stored.store(score, parser.run, options)
+            scores.append(score)
+        show(scores, options)  # Table 4
 
 
-def dataset_of(record: Record, args: argparse.Namespace) -> data.Dataset:
-    return (
-        data.find(args.data, given=Format.of(vars(args)))
-        if args.data
-        else runs.dataset_of(record, Format.of(vars(args)))
-    )
+# ---------------------------------------------------------------- from a sentence to an LF
+# Whatever needs torch is imported where it is used, so that a file of predictions is scored without it.
 
 
-def gold_rows(record: Record, args: argparse.Namespace) -> tuple[list[Row], Record]:
-    """The rows, and what the result says of them."""
-    if args.gold:
-        from nanocogs.datasets import pairs
+@parsing.steady
+def load(folder: Path, options: Options, tune_process: bool = True) -> AnyParser:
+    """A run's model and its tokenizer. A library leaves the process as it is."""
+    run = runs.open_parser(folder, options.step)
+    if run.settings.arch == "grammar":  # the one parser that is no network
+        return plugins.grammar(run)
+    import t5_load
+    from nanocogs import devices, fast
 
-        return pairs.read_rows(args.gold, Format.of(vars(args))), pairs.describe_file(args.gold).record()
-    dataset = dataset_of(record, args)
-    split = args.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
-    rows = dataset.rows(split)
-    about = dataset.describe(split, trained_on=not args.data).record()
-    if not args.data and about["checksum"] != record["data"]["checksums"].get(split):
-        about["caveat"] += f" Its {split} file has changed since this run was trained."
-    return rows, about
-
-
-def select(rows: list[Row], args: argparse.Namespace) -> list[Row]:
-    """Apply --category, --skip and --limit."""
-    known = sorted({row.kind for row in rows})
-    if unknown := [name for name in args.category or [] if name not in known]:
-        raise UserError(f"no category {unknown[0]!r} here; there are {', '.join(known)}")
-    skipped = set(map(id, data.sample(rows, args.skip or 0)))  # two rows may be equal
-    kept = [row for row in rows if row.kind in (args.category or known) and id(row) not in skipped]
-    if not kept:
-        raise UserError(f"--skip {args.skip} leaves no rows")
-    return data.sample(kept, args.limit)
+    device = devices.start(options.device) if tune_process else devices.choose(options.device)
+    precision = devices.choose_precision(device, options.precision, preferred=run.facts.precision)
+    architecture = plugins.architecture(run.settings)  # the paper's loads by t5_load.load_t5
+    model = fast.accelerate(architecture.load(str(folder), run.weights)).to(device)
+    codec = Codec(t5_load.load_tokenizer(str(folder)), run.notation.inputs)
+    parser = plugins.parser(run.settings, default=Parser)(run, model, codec, plugins.target(run), precision)
+    fast.round_matrices(model, precision)
+    return parser
 
 
-def parse_typed(parser: Any, args: argparse.Namespace) -> None:
-    """--sentence. From stdin, each line in gives one line out, even if it is empty or has no parse."""
-    from nanocogs import parsing
+class Parser(Network):
+    """A model that writes its outputs token by token. It is given sentences, and never gold."""
 
-    decoding = parsing.decodings(parser.record, args)[-1]  # of two, fresh variables
-    failures = 0
-    for line in sys.stdin if args.sentence == "-" else [args.sentence]:
-        sentence = parser.typed(line.encode(errors="replace").decode().lstrip("\ufeff"))
-        answer: Record = {"sentence": sentence, "lf": ""}
-        try:
-            if sentence or args.sentence != "-":
-                answer["lf"] = parser.parse_one(sentence, decoding)
-            if sentence and args.readings:
-                answer["readings"] = parser.readings(sentence)
-        except UserError as error:
-            if args.sentence != "-":
-                raise
-            notice(str(error))
-            failures += 1
-        lines = [[f"{r['probability']:.4g}", r["bracketing"], r["lf"]] for r in answer.get("readings", [])]
-        text = "\n".join("\t".join(map(printable, cells)) for cells in lines or [[answer["lf"]]])
-        print(json.dumps(answer) if args.json else text, flush=True)
-    if failures:
-        raise UserError(f"{failures:,} of the lines got no output")
+    def write(self, sentences: Sequence[str], decoding: Decoding) -> list[Output]:
+        from model import generate, greedy
+
+        sources = [self.codec.source(sentence) for sentence in sentences]
+        max_lengths = [self.max_length(source, decoding) for source in sources]
+        model = plugins.narrowed(self.model.eval(), self.run.facts.vocabulary, sources)  # only after --trim-vocab
+        if decoding.rule == "greedy":
+            written = generate(model, sources, max_lengths, greedy)
+        elif decoding.rule == "sample":
+            written = generate(model, sources, max_lengths, plugins.sampler(sentences, decoding))
+        elif decoding.rule == "beams":
+            written = plugins.beam_search(model, sources, max_lengths, decoding.beams)
+        else:  # greedy, but for the numbers of variables
+            rule = fresh_variables.rule(self.numbers, greedy, pool=decoding.rule == "fresh")
+            written = generate(model, sources, max_lengths, rule)
+        return [self.output(tokens) for tokens in written]
+
+    def output(self, tokens: list[int]) -> Output:
+        has_ended = tokens[-1] == EOS
+        text = self.codec.text(tokens[:-1] if has_ended else tokens)
+        return Output(self.target.decode(text), hit_limit=not has_ended)  # the paper's target is the LF as it stands
 
 
 # ---------------------------------------------------------------- the scorer: semantic exact match
@@ -209,64 +169,15 @@ def lower(lf: str) -> str:
     return re.sub(r"\)\s*and", ") AND", lf.lower())
 
 
-_COGS_WORDS = re.compile(r"^\s*LAMBDA|\bx ?_ ?\d|\b(agent|theme|recipient|[cx]comp|nmod ?\. ?\w+) ?(=|\( ?\d)")
-_INDENT = re.compile(r"\n([ \t]*)\S")
-_TOKEN = re.compile(r"""(?s)(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s()\[\]{},;])+|\S""")
-
-
-def string_match(gold: str, prediction: str, ignore_case: bool = False) -> bool:
-    """The same text. White space is ignored beside a bracket, a comma or a semicolon, unless it is in quotes.
-
-    In the LFs of COGS and its kin, it is also ignored beside any other punctuation mark or symbol.
-    """
-    is_lf = _COGS_WORDS.search(gold) and not re.search("['\"]", gold)
-    if ignore_case:
-        gold, prediction = gold.lower(), prediction.lower()
-    if re.fullmatch(r"-?\d+(\.0)?", gold):  # pandas saves 3 as 3.0, in a column that has a blank
-        return gold.removesuffix(".0") == prediction.strip().removesuffix(".0")
-    if squeeze(gold) != squeeze(prediction):
-        return False
-    if re.search(r":[ \t]*\n[ \t]", gold) and _INDENT.findall(gold) != _INDENT.findall(prediction):  # as in Python
-        return False
-    if is_lf:
-        spaced = {ord(c): f" {c} " for c in set(gold) if unicodedata.category(c)[0] in "PS"}  # Punctuation, Symbol
-        return gold.translate(spaced).split() == prediction.translate(spaced).split()
-    return _TOKEN.findall(gold) == _TOKEN.findall(prediction)
-
-
-def choose_metric(rows: Sequence[Row], asked: str) -> str:
-    """`auto` is semantic where gold's numbers are variables, and else string."""
-    if asked in ("semantic", "string"):
-        return asked
-    share = data.share_of_lfs(rows)
-    if asked == "f1" and share < 0.5:
-        raise UserError("--metric f1 needs logical forms with variables, and gold has other outputs")
-    if asked == "auto" and 0.5 <= share < 0.9:
-        raise UserError(
-            f"numbers link conjuncts in only {share:.0%} of gold's rows: choose --metric semantic or string"
-        )
-    if asked == "f1":
-        return asked
-    return "semantic" if share >= 0.9 else "string"
-
-
-def judge(row: Row, prediction: str, metric: str, ignore_case: bool = False, hit_limit: bool = False) -> Verdict:
+def judge(row: Row, prediction: str, metric: Metric, hit_limit: bool = False) -> Verdict:
     """One row's credit, and the cause if it is a miss. `hit_limit` says that decoding stopped at its length limit."""
-    if (string_match if metric == "string" else exact_match)(row.lf, prediction, ignore_case):
+    as_string = metric.name == "string"
+    matches = string_match if as_string else exact_match
+    tidy = squeeze if metric.ignore_spaces else str
+    if matches(tidy(row.lf), tidy(prediction), metric.ignore_case):
         return Verdict(row, prediction, 1.0, "")
-    cause = "cut off"
-    if not hit_limit:
-        cause = why(row.lf, prediction, as_string=metric == "string") or "spacing"
-    if row.kind != row.category:  # it is marked as ambiguous
-        from nanocogs.datasets import attachment
-
-        if attachment.taken(row, prediction, ignore_case) and cause != "names or order":
-            cause = "other valid reading" if metric == "string" else ""
-    if cause and metric == "f1":
-        from nanocogs.logical_form import conjunct_f1
-
-        return Verdict(row, prediction, conjunct_f1(row.lf, prediction, ignore_case), cause)
-    return Verdict(row, prediction, float(not cause), cause)
+    cause = "cut off" if hit_limit else why(row.lf, prediction, as_string) or "spacing"
+    return plugins.reconsider(Verdict(row, prediction, 0.0, cause), metric)
 
 
 # ---------------------------------------------------------------- why a miss is a miss
@@ -291,16 +202,12 @@ def why(gold: str, prediction: str, as_string: bool = False) -> str | None:
         return "wrong word" if data.well_formed(prediction) else "ill-formed"
     expected, found = parse(lower(gold)), parse(lower(prediction))
     if not expected or matches is string_match or (len(expected) == 1 and not has_variables):
-        from nanocogs.logical_form import why_not_the_string
-
         return why_not_the_string(gold, prediction)
     if re.search(r"\(\s*[\w. ]+=", prediction):
         return "variable-free"
     if not parse(prediction):
-        begun = (
-            "(" in prediction and not data.is_primitive(prediction) and _START_OF_AN_LF.fullmatch(squeeze(prediction))
-        )
-        return "cut off" if begun else "ill-formed"
+        has_begun = "(" in prediction and not data.is_primitive(prediction)
+        return "cut off" if has_begun and _START_OF_AN_LF.fullmatch(squeeze(prediction)) else "ill-formed"
     if is_cogs_style(expected) != is_cogs_style(found):
         return "other format"
 
@@ -366,87 +273,81 @@ def is_cogs_style(conjuncts: Sequence[Conjunct]) -> bool:
 # ---------------------------------------------------------------- Table 4
 
 
-def tally(verdicts: Sequence[Verdict], metric: str) -> Record:
-    """`correct` counts full credit; `percent` and its 95% interval are of the metric."""
+def tally(verdicts: Sequence[Verdict], metric: Metric) -> Tally:
     correct = sum(not verdict.cause for verdict in verdicts)
     mean, half = mean_interval([verdict.credit for verdict in verdicts])
-    low, high = (max(0, mean - half), min(1, mean + half)) if metric == "f1" else wilson(correct, len(verdicts))
-    percents = {name: round(100 * value, 3) for name, value in (("percent", mean), ("low", low), ("high", high))}
-    percents["percent"] = min(percents["percent"], 100.0 if mean == 1 else 99.999)  # a miss never rounds away
+    low, high = wilson(correct, len(verdicts))
+    if metric.name == "f1":
+        low, high = max(0, mean - half), min(1, mean + half)
+    share = mean if mean == 1 else min(mean, 0.99999)  # a miss never rounds away
     causes = Counter(verdict.cause for verdict in verdicts if verdict.cause)
-    return {"correct": correct, "total": len(verdicts), **percents, "causes": dict(causes.most_common())}
+    share, low, high = (round(100 * value, 3) for value in (share, low, high))
+    return Tally(correct, len(verdicts), share, low, high, dict(causes.most_common()))
 
 
-def summarize(verdicts: Sequence[Verdict], about: Record, args: argparse.Namespace) -> Record:
-    """A result: the tally of all rows, of each category and of each depth of recursion, and what was scored."""
-    metric = about["metric"]
-    categories = defaultdict(list)
-    depths: Record = {"cp": defaultdict(list), "pp": defaultdict(list), "rc": defaultdict(list)}
-    for verdict in verdicts:
-        categories[verdict.row.kind].append(verdict)
-        for structure, depth in results.depths(verdict.row.lf).items():
-            depths[structure][depth].append(verdict)
-    structural = [name for name in published.STRUCTURAL if name in categories]
-    others = sorted(categories.keys() - set(structural))
+def summarize(gold: Gold, verdicts: Sequence[Verdict]) -> Score:
+    """The tally of all rows, of each category, of each pool of categories and of each depth of recursion."""
 
-    result = {"metric": metric, "overall": tally(verdicts, metric)}
-    for kind, names in ("structural", structural), ("lexical", filter(results.is_lexical, others)):
-        if pooled := [verdict for name in names for verdict in categories[name]]:
-            result[kind] = tally(pooled, metric)
-    result["categories"] = {name: tally(categories[name], metric) for name in structural + others}
-    result["depths"] = {name: {str(d): tally(by[d], metric) for d in sorted(by)} for name, by in depths.items()}
-    if metric == "semantic" and any(is_cogs_style(parse(verdict.row.lf)) for verdict in verdicts[:20]):
-        result["string_match"] = sum(string_match(v.row.lf, v.prediction, args.ignore_case) for v in verdicts)
-    result |= {name: getattr(args, name) for name in ("ignore_case", "limit", "skip", "category")}
-    return about | result | results.details(verdicts, about, args)
+    def tallies(groups: dict[str, list[Verdict]]) -> dict[str, Tally]:
+        return {name: tally(group, gold.metric) for name, group in groups.items()}
+
+    categories = by_category(verdicts)
+    score = Score(
+        gold,
+        overall=tally(verdicts, gold.metric),
+        categories=tallies(categories),
+        pooled=tallies(by_pool(categories)),
+        depths={structure: tallies(groups) for structure, groups in by_depth(verdicts).items()},
+        verdicts=verdicts,
+        code=identity.CODE,
+        caveats=gold.source.caveats,
+        details=oddities(verdicts),
+    )
+    if gold.metric.name == "semantic" and any(is_cogs_style(parse(verdict.row.lf)) for verdict in verdicts[:20]):
+        right = sum(string_match(v.row.lf, v.prediction, gold.metric.ignore_case) for v in verdicts)
+        remark = f"By string match, which papers on COGS report, {percent(100 * right / len(verdicts))}% are right."
+        score = score.noting(remark=remark, string_match=right)
+    return score
 
 
-def table_4(by_rule: dict[str, Record]) -> Table:
+def table_4(scores: Sequence[Score]) -> Table:
     """A row for each category, and three columns for each way of decoding. Beside one, published figures fit too."""
-    first = next(iter(by_rule.values()))
     header = ["category"]
-    rows = {name: [name] for name in results.groups(first)}
-    for rule, result in by_rule.items():
-        header += [results.RULES[rule] if len(by_rule) > 1 else "correct", "%", "95% interval"]
-        for name, group in results.groups(result).items():
-            interval = f"{percent(group['low'])} - {percent(group['high'])}"
-            rows[name] += [f"{group['correct']}/{group['total']}", percent(group["percent"]), interval]
-    notes = results.notes(by_rule)
-    theirs = results.published_beside(first)
-    if theirs and len(by_rule) == 1:
+    rows = {name: [name] for name in scores[0].groups()}
+    for score in scores:
+        header += [RULES[score.decoding.rule] if len(scores) > 1 else "correct", "%", "95% interval"]
+        for name, group in score.groups().items():
+            interval = f"{percent(group.low)} - {percent(group.high)}"
+            rows[name] += [f"{group.correct}/{group.total}", percent(group.percent), interval]
+    notes = results.notes(scores)
+    theirs = scores[0].published()
+    if theirs and len(scores) == 1:
         header += theirs.systems
         notes.append(f"Published figures are from {theirs.source}.")
         for name, figures in theirs.percent.items():
             rows[name] += map(str, figures)
-    return Table(results.title(by_rule), header, list(rows.values()), " ".join(notes))
+    return Table(results.title(scores), header, list(rows.values()), " ".join(notes))
 
 
-def beside_published(by_rule: dict[str, Record], theirs: published.Published) -> Table:
-    """Only the rows that were published, with our per cent for each way of decoding."""
-    header = ["", *[results.RULES[rule] for rule in by_rule], *theirs.systems]
-    rows = []
-    for name, figures in theirs.percent.items():
-        ours = [percent(results.groups(result)[name]["percent"]) for result in by_rule.values()]
-        rows.append([name.replace("_", " "), *ours, *map(str, figures)])
-    return Table(f"Per cent right, beside {theirs.source}", header, rows)
+def show(scores: Sequence[Score], options: Options) -> None:
+    """There is one score for each way of decoding. --json is the first, with any second under `fresh_variables`."""
+    if options.verdicts:
+        stored.write_verdicts(options.verdicts, scores)
+    first, *others = scores
+    if options.json:
+        second = {"fresh_variables": others[0].to_json()} if others else {}
+        say(json.dumps(first.to_json() | second))
+    else:
+        parts = [table_4(scores).text(), *results.explanations(scores)]
+        if others and (beside := results.beside_published(scores)):
+            parts.append(beside.text())
+        say("\n".join(parts).rstrip())
 
 
-def show(by_rule: dict[str, Record], verdicts: list[Verdict], args: argparse.Namespace) -> None:
-    """`verdicts` are of the first rule, and so is --json, which holds any second under `fresh_variables`."""
-    if args.verdicts:
-        results.write_verdicts(args.verdicts, verdicts)
-    first, *rest = by_rule.values()
-    if args.json:
-        results.say(json.dumps(first | ({"fresh_variables": rest[0]} if rest else {})))
-        return
-    parts = [table_4(by_rule).text(), *results.explanations(by_rule)]
-    theirs = results.published_beside(first)
-    if theirs and rest:
-        parts.append(beside_published(by_rule, theirs).text())
-    results.say("\n".join(parts).rstrip())
+# ---------------------------------------------------------------- flags
 
 
-def parse_flags(argv: Argv) -> argparse.Namespace:
+def parse_flags(argv: Argv) -> Options:
     flags = Flags(__doc__)
     count = number(int, 1)
     add = flags.add_mutually_exclusive_group().add_argument
@@ -461,49 +362,46 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     add("--category", action="append", metavar="NAME", help="score only this category; may be repeated")
     add("--limit", type=count, metavar="N", help="score a fixed sample of N rows of each category")
     add("--skip", type=count, metavar="N", help="leave out the rows that --limit N takes")
-    add("--metric", choices=("auto", *results.METRICS), default="auto", help="auto is semantic for LFs, else string")
+    add("--metric", choices=("auto", *METRICS), help="auto, the default, is semantic for LFs and else string")
     add("--ignore-case", action="store_true", help="let letter case not count")
+    add("--ignore-spaces", action="store_true", help="let white space not count anywhere")
     add("--allow-overlap", action="store_true", help="score rows that the run was trained on")
-    add("--errors", type=number(int, 0), default=0, metavar="N", help="show N misses, with variables aligned")
+    add("--name", type=short_name, help="your name for this way of scoring, in its files and in the report")
+    add("--errors", type=number(int, 0), metavar="N", help="show N misses, with variables aligned")
     add("--verdicts", type=Path, metavar="FILE", help="write each row's verdict here (a run's also go in its folder)")
     add("--json", action="store_true", help="print only a line of JSON, for each run")
-    add("--missing", choices=("wrong", "skip"), help="for --predictions: what to do with gold rows that it lacks")
-    add("--extract", action="store_true", help="for --predictions: take the answer out of each chat reply")
 
     decoding = flags.add_argument_group("decoding (by default greedy, and on ReCOGS also with fresh variables)")
-    add = decoding.add_mutually_exclusive_group().add_argument
+    rules = decoding.add_mutually_exclusive_group()
+    add = rules.add_argument
     add("--greedy", action="store_true", help="only the paper's rule: the likeliest token")
     add("--fresh-variables", action="store_true", help="only ours: all unused numbers compete as one choice")
     add("--no-shared-piece", action="store_true", help="its control: greedy, but no number that shares its first token")
-    add("--sample", action="store_true", help="draw each token")
-    add("--beams", type=number(int, 1, 100), metavar="N", help="beam search, as num_beams in transformers")
+    plugins.add_scoring_flags(flags, rules)
     add = decoding.add_argument
-    add("--top-p", type=number(float, 1e-6, 1), help="with --sample: among the likeliest tokens that hold P (1)")
-    add("--seed", type=number(int, 0), help="with --sample: the seed of its draws (0)")
     add("--max-length", type=number(int, 1, 20_000), help="tokens to write (from the input's length, and training's)")
-    add("--unconstrained", action="store_true", help="for frames: take the model's first choice everywhere")
-    add("--readings", action="store_true", help="with --sentence and a grammar: every reading, and its probability")
-    add("--number-ratio", action="store_true", help="also measure on dev how likely a number is to be used again")
     add("--step", type=count, metavar="N", help="use the weights that --snapshots kept at this step")
     add("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
-    add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="auto is the run's own, if it can be had")
+    add("--precision", choices=("auto", "fp32", "bf16"), help="auto, the default, is the run's own if it can be had")
     Format.add_flags(flags)
-    args = flags.parse_args(argv)
+    given = flags.given(argv)
 
-    if args.predictions:
-        rules = "--greedy --fresh-variables --no-shared-piece --sample --beams --unconstrained --max-length"
-        refuse_flags(args, f"--sentence --step --number-ratio {rules}", "needs a run, not --predictions")
-    else:
-        refuse_flags(args, "--extract --missing", "needs --predictions")
-    if args.sentence is None:
-        refuse_flags(args, "--readings", "needs --sentence")
-    else:
-        refuse_flags(args, "--category --limit --skip --verdicts --number-ratio", "is for scoring, not for --sentence")
-    if not args.sample:
-        refuse_flags(args, "--top-p --seed", "needs --sample")
-    if args.verdicts:
-        results.refuse_to_replace(args.verdicts)
-    return args
+    if "predictions" in given:
+        of_runs = "--sentence --step --greedy --fresh-variables --no-shared-piece --max-length"
+        refuse(given, of_runs, "needs a run, not --predictions")
+    if "sentence" in given:
+        refuse(given, "--category --limit --skip --verdicts --name", "is for scoring, not for --sentence")
+    plugins.refuse_scoring_flags(given)
+    if "verdicts" in given:
+        stored.refuse_to_replace(given["verdicts"])
+    return pick(
+        Options,
+        given,
+        format=Format.of(given),
+        selection=pick(Selection, given),
+        decoding=Decoding.of(given),
+        metric=pick(Metric, given, name=given.get("metric", "auto")),
+    )
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """The paper's two models: BERT, which fills in masked words, and T5, which writes a sentence's logical form.
 
-Calling a model on a Batch gives its loss, and `generate`, at the end, is greedy decoding. Linear, Dropout, RMSNorm,
-linear and cross_entropy compute what PyTorch's do, only faster.
+Calling a model on a Batch gives its loss, and `generate`, at the end, is greedy decoding. This file needs only
+PyTorch, so you can copy it. The scripts make it faster from outside, by `fast.accelerate`.
 
 Shapes: B rows, S source tokens, T target tokens, D model width, H heads, K head width, V vocabulary, and
-N scored tokens. Token 0 is padding in both models. Config fields keep their names in the hub's config.json, and
-a checkpoint knows the parameters by their names and their order.
+N scored tokens. Config fields keep their names in the hub's config.json, and a checkpoint
+knows the parameters by their names and their order.
 """
 
 import math
@@ -13,16 +13,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from data import EOS, IGNORE, PAD, Example
-from nanocogs import fast
-from nanocogs.fast import Dropout, Linear, RMSNorm, cross_entropy, linear
-
+PAD = 0  # T5's decoder also starts from it
+EOS = 1  # ends each of T5's sources and targets
+IGNORE = -100  # a label that is not scored
 NEG_INF = -1e9  # added to a score, it gives that key or token no weight
+Ids = Sequence[int]  # the tokens of one text
 Model = Any  # one of the two, or an addition like them: it has an `embedding`, and turns a Batch into a loss
 
 
@@ -39,12 +38,13 @@ class Batch(NamedTuple):
     def loss(self, logits: Tensor) -> Tensor:
         """Every model's loss: summed over the scored places, in nats, given their (N, V) logits."""
         labels = self.target.flatten()[self.scored]
-        return cross_entropy(logits.float(), labels, reduction="sum")  # in fp32, even under autocast
+        return F.cross_entropy(logits.float(), labels, reduction="sum")  # in fp32, even under autocast
 
 
-def collate(examples: Sequence[Example], device: torch.device) -> Batch:
-    source = pad([example.source for example in examples])  # (B, S)
-    target = pad([example.target for example in examples], IGNORE)  # (B, T)
+def collate(examples: Sequence[tuple[Ids, Ids]], device: torch.device) -> Batch:
+    """Each example is a source and its target."""
+    source = pad([source for source, _ in examples])  # (B, S)
+    target = pad([target for _, target in examples], IGNORE)  # (B, T)
     scored = (target != IGNORE).flatten().nonzero()[:, 0]
     tensors = [source, target.clamp(min=PAD), scored]
     if device.type == "cuda":  # from pinned memory, the copy does not make the host wait
@@ -52,11 +52,9 @@ def collate(examples: Sequence[Example], device: torch.device) -> Batch:
     return Batch(*(tensor.to(device, non_blocking=device.type == "cuda") for tensor in tensors))
 
 
-def pad(rows: Sequence[Sequence[int]], value: int = PAD) -> Tensor:
-    padded = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
-    for i, row in enumerate(rows):
-        padded[i, : len(row)] = row
-    return torch.from_numpy(padded)
+def pad(rows: Sequence[Ids], value: int = PAD) -> Tensor:
+    longest = max(map(len, rows))
+    return torch.tensor([[*row] + [value] * (longest - len(row)) for row in rows], dtype=torch.long)
 
 
 def at(x: Tensor, places: Tensor) -> Tensor:
@@ -78,11 +76,11 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = heads
         self.scale = scale
-        self.q = Linear(width, heads * head_width, linear_bias)
-        self.k = Linear(width, heads * head_width, linear_bias)
-        self.v = Linear(width, heads * head_width, linear_bias)
-        self.o = Linear(heads * head_width, width, linear_bias)
-        self.dropout = Dropout(dropout)
+        self.dropout_rate = dropout  # of the softmax's weights
+        self.q = nn.Linear(width, heads * head_width, linear_bias)
+        self.k = nn.Linear(width, heads * head_width, linear_bias)
+        self.v = nn.Linear(width, heads * head_width, linear_bias)
+        self.o = nn.Linear(heads * head_width, width, linear_bias)
 
     def split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, T, H * K) -> (B, H, T, K)
@@ -93,13 +91,9 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         """The tokens x, (B, T, D), attend to these keys and values, each (B, H, S, K)."""
         q = self.split(self.q(x))  # (B, H, T, K)
-        bias = bias.to(q.dtype)
-        if x.is_cpu and (self.training or fast.fused_is_slow(q, k)):
-            scores = torch.add(bias, q @ k.contiguous().mT, alpha=self.scale)  # bias + scale * q @ k.T: (B, H, T, S)
-            y = self.dropout(scores.softmax(-1)) @ v  # (B, H, T, K)
-        else:  # the same in one fused kernel, which on a CPU has no dropout, nor a gradient for the bias
-            dropout = self.dropout.p if self.training else 0.0
-            y = F.scaled_dot_product_attention(q, k, v, bias.contiguous(), dropout, scale=self.scale)
+        bias = bias.to(q.dtype).contiguous()
+        dropout = self.dropout_rate if self.training else 0.0
+        y = F.scaled_dot_product_attention(q, k, v, bias, dropout, scale=self.scale)  # (B, H, T, K)
         return self.o(y.transpose(1, 2).flatten(2))  # (B, T, D)
 
     def self_attention(self, x: Tensor, bias: Tensor, cache: Tensor | None = None) -> Tensor:
@@ -146,7 +140,7 @@ class BertBlock(nn.Module):
         self.up = nn.Linear(width, c.intermediate_size)
         self.down = nn.Linear(c.intermediate_size, width)
         self.feed_forward_norm = nn.LayerNorm(width, c.layer_norm_eps)
-        self.dropout = Dropout(c.hidden_dropout_prob)
+        self.dropout = nn.Dropout(c.hidden_dropout_prob)
 
     def forward(self, x: Tensor, bias: Tensor, places: Tensor | None) -> Tensor:
         attended = self.attention.self_attention(x, bias)
@@ -177,7 +171,7 @@ class Bert(nn.Module):
         self.position = nn.Embedding(c.max_position_embeddings, c.hidden_size)
         self.segment = nn.Embedding(c.type_vocab_size, c.hidden_size)
         self.embedding_norm = nn.LayerNorm(c.hidden_size, c.layer_norm_eps)
-        self.dropout = Dropout(c.hidden_dropout_prob)
+        self.dropout = nn.Dropout(c.hidden_dropout_prob)
         self.blocks = nn.ModuleList(BertBlock(c) for _ in range(c.num_hidden_layers))
         self.transform = nn.Linear(c.hidden_size, c.hidden_size)
         self.transform_norm = nn.LayerNorm(c.hidden_size, c.layer_norm_eps)
@@ -265,10 +259,10 @@ class RelativeBias(nn.Embedding):
 class FeedForward(nn.Module):
     def __init__(self, c: T5Config) -> None:
         super().__init__()
-        self.gate = Linear(c.d_model, c.d_ff, bias=False) if c.feed_forward_proj == "gated-gelu" else None
-        self.up = Linear(c.d_model, c.d_ff, bias=False)
-        self.down = Linear(c.d_ff, c.d_model, bias=False)
-        self.dropout = Dropout(c.dropout_rate)
+        self.gate = nn.Linear(c.d_model, c.d_ff, bias=False) if c.feed_forward_proj == "gated-gelu" else None
+        self.up = nn.Linear(c.d_model, c.d_ff, bias=False)
+        self.down = nn.Linear(c.d_ff, c.d_model, bias=False)
+        self.dropout = nn.Dropout(c.dropout_rate)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.gate is None:
@@ -314,14 +308,14 @@ class T5Block(nn.Module):
 
     def __init__(self, c: T5Config, decoder: bool) -> None:
         super().__init__()
-        self.attention_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.attention_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
         self.attention = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, linear_bias=False)
         if decoder:
-            self.cross_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
+            self.cross_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
             self.cross = Attention(c.d_model, c.num_heads, c.d_kv, c.dropout_rate, scale=1.0, linear_bias=False)
-        self.feed_forward_norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.feed_forward_norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
         self.feed_forward = FeedForward(c)
-        self.dropout = Dropout(c.dropout_rate)
+        self.dropout = nn.Dropout(c.dropout_rate)
         for name, layer in self.named_modules():
             if isinstance(layer, nn.Linear):
                 shrink = c.d_kv if name.endswith(".q") else 1  # small queries stand in for the scale that T5 lacks
@@ -342,8 +336,8 @@ class T5Stack(nn.Module):
         self.position = RelativeBias(c, causal=decoder)
         layers = c.num_decoder_layers if decoder else c.num_layers
         self.blocks = nn.ModuleList(T5Block(c, decoder) for _ in range(layers))
-        self.norm = RMSNorm(c.d_model, c.layer_norm_epsilon)
-        self.dropout = Dropout(c.dropout_rate)
+        self.norm = nn.RMSNorm(c.d_model, c.layer_norm_epsilon)
+        self.dropout = nn.Dropout(c.dropout_rate)
 
     def forward(
         self, x: Tensor, bias: Tensor, memory: list[Memory] | None = None, cache: Tensor | None = None
@@ -369,7 +363,7 @@ class T5Encoder(nn.Module):
 
 
 class T5(T5Encoder):
-    """Training calls `forward`. Decoding calls `begin` once, and then `step` and `logits` for each token."""
+    """Training calls `forward`. Decoding calls `begin` once, and then `step` for each token."""
 
     def __init__(self, c: T5Config) -> None:
         super().__init__(c)
@@ -395,29 +389,34 @@ class T5(T5Encoder):
         start = end - ids.shape[1]
         return self.decoder(self.embedding(ids), self.decoder.position.between(start, end), memory, cache)
 
-    def logits(self, x: Tensor, vocabulary: Tensor | None = None) -> Tensor:
-        """Scores of all tokens, or for --trim-vocab of those in `vocabulary`."""
+    def logits(self, x: Tensor) -> Tensor:
         weight = self.embedding.weight if self.head is None else self.head.weight  # (V, D)
-        if vocabulary is not None:
-            weight = weight[vocabulary]
         if self.config.scale_decoder_outputs:
             x = x * self.config.d_model**-0.5
-        return linear(x, weight)  # (..., D) -> (..., V)
+        return F.linear(x, weight)  # (..., D) -> (..., V)
 
     def begin(self, source: Tensor, max_length: int) -> Cache:
         """Read the source, and make a cache for writing up to `max_length` tokens."""
         return Cache(self.read(source), max_length)
 
     def step(self, ids: Tensor, cache: Cache) -> Tensor:
-        """Decode the newest tokens of the unfinished rows."""
+        """From the newest tokens of the unfinished rows, (rows, T), to the logits of the next, (rows, T, V)."""
         rows, tokens = ids.shape
         memory, past = cache.grow(rows, tokens)
-        return self.decode(ids, memory, past)
+        return self.logits(self.decode(ids, memory, past))
 
 
 # ---------------------------------------------------------------- decoding
 
 Rule = Callable[[Tensor, list[int], list[list[int]]], list[int]]  # chooses the next tokens, as `greedy` does
+
+
+def adjust(logits: Tensor, written: list[list[int]]) -> Tensor:
+    """The place to forbid or favour tokens, for every way of decoding. The paper changes nothing.
+
+    logits[i] is for the token that follows written[i].
+    """
+    return logits  # (rows, V)
 
 
 def greedy(logits: Tensor, rows: list[int], outputs: list[list[int]]) -> list[int]:
@@ -429,9 +428,7 @@ def greedy(logits: Tensor, rows: list[int], outputs: list[list[int]]) -> list[in
 
 
 @torch.inference_mode()
-def generate(
-    model: Model, sources: list[Sequence[int]], max_lengths: list[int], rule: Rule = greedy
-) -> list[list[int]]:
+def generate(model: Model, sources: list[Ids], max_lengths: list[int], rule: Rule = greedy) -> list[list[int]]:
     """The tokens that the model writes for each source, up to EOS or that row's greatest length.
 
     At each step a row is fed its last token, and `rule` chooses the next from the logits.
@@ -440,20 +437,15 @@ def generate(
     cache = model.begin(pad(sources).to(device), max(max_lengths))
     outputs: list[list[int]] = [[] for _ in sources]
     rows = list(range(len(sources)))  # those that are still being written, in the cache's order
-
-    def plain_step(tokens: list[list[int]]) -> Tensor:
-        x = model.step(torch.tensor(tokens, device=device), cache)  # (rows, T, D)
-        return model.logits(x)  # (rows, T, V)
-
-    step = fast.guessing_ahead(plain_step, cache, outputs, rows)  # the same logits, sooner where outputs loop
-    with fast.fixed_weights(device):
-        while rows:
-            last_tokens = [outputs[row][-1:] or [PAD] for row in rows]  # a decoder starts from PAD
-            logits = step(last_tokens)[:, 0]  # (rows, V)
-            for row, token in zip(rows, rule(logits, rows, outputs), strict=True):
-                outputs[row].append(token)
-            finished = {row for row in rows if outputs[row][-1] == EOS or len(outputs[row]) == max_lengths[row]}
-            drop_rows(finished, rows, cache)
+    while rows:
+        written = [outputs[row] for row in rows]
+        last_tokens = [tokens[-1:] or [PAD] for tokens in written]  # a decoder starts from PAD
+        logits = model.step(torch.tensor(last_tokens, device=device), cache)[:, -1]  # (rows, V)
+        logits = adjust(logits, written)
+        for row, token in zip(rows, rule(logits, rows, outputs), strict=True):
+            outputs[row].append(token)
+        finished = {row for row in rows if outputs[row][-1] == EOS or len(outputs[row]) == max_lengths[row]}
+        drop_rows(finished, rows, cache)
     return outputs
 
 

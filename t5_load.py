@@ -10,9 +10,10 @@ Read `load_t5` and `fill` first. The tables of names can be skipped.
 import dataclasses
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError
@@ -20,12 +21,12 @@ from safetensors.torch import load_file, save_file
 from tokenizers import BertWordPieceTokenizer, Tokenizer, models
 from torch import Tensor
 
-from data import EOS, MAX_TARGET, PAD, Codec, Row
+from data import EOS, MAX_TARGET, PAD, Codec, Row, Target
 from model import T5, Bert, BertConfig, Model, T5Config
 from nanocogs import hub
 from nanocogs.cli import UserError
 from nanocogs.files import Record, atomic, read_json, write_json, write_text
-from nanocogs.plugins import Architecture
+from nanocogs.settings import Recipe
 
 T5_NAMES = {size: f"google-t5/t5-{size}" for size in ("small", "base", "large")}
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -334,9 +335,18 @@ def embed_new_tokens(model: Model, old_size: int, new_size: int) -> None:
 # ---------------------------------------------------------------- the paper's architecture: a pretrained T5
 
 
-def tokenizer_for(record: Record, rows: list[Row], inputs: set[str], outputs: set[str]) -> Tokenizer:
+class Architecture(NamedTuple):
+    """How to get a kind of network. The paper's is PRETRAINED_T5, below."""
+
+    tokenizer: Callable[[Target, list[Row], set[str], set[str]], Tokenizer]  # as `tokenizer_for`
+    build: Callable[[Target, Tokenizer], Model]  # a network to train
+    load: Callable[[str, str], Model]  # a trained one, from a folder and the name of its weights
+    recipe: Recipe | None = None  # its own, if the target's does not suit it
+
+
+def tokenizer_for(target: Target, rows: list[Row], inputs: set[str], outputs: set[str]) -> Tokenizer:
     """The tokenizer of --model, made able to read the words of `inputs` and to write those of `outputs`."""
-    source = record["flags"]["model"]
+    source = target.settings.model
     config = t5_config(source)
     tokenizer = load_tokenizer(source)
     special = tokenizer.token_to_id("<pad>"), tokenizer.token_to_id("</s>")
@@ -345,9 +355,9 @@ def tokenizer_for(record: Record, rows: list[Row], inputs: set[str], outputs: se
     return with_characters(tokenizer, inputs, outputs)
 
 
-def build_t5(record: Record, tokenizer: Tokenizer) -> T5:
-    source = record["flags"]["model"]
-    model = load_t5(source, dropout_rate=record["flags"]["dropout"])
+def build_t5(target: Target, tokenizer: Tokenizer) -> T5:
+    source = target.settings.model
+    model = load_t5(source, dropout_rate=target.settings.recipe.dropout)
     embed_new_tokens(model, load_tokenizer(source).get_vocab_size(), tokenizer.get_vocab_size())
     return model
 

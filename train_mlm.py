@@ -10,15 +10,12 @@ phrase (PP) on the subject, which training lacks, against one on the object: "Th
 nest such phrases, or clauses (CPs), ever deeper. nanocogs/probes.py makes them.
 """
 
-import argparse
 import math
 import random
 import re
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -26,21 +23,22 @@ from tokenizers import Tokenizer
 
 import data
 import t5_load
-from data import IGNORE, Example, Row
+from data import IGNORE, Dataset, Example, Row
 from model import Bert, BertConfig, Model, pad
-from nanocogs import devices, hub, probes, published, runs
-from nanocogs.cli import RANK, Argv, Flags, UserError, command, notice, number, refuse_flags
-from nanocogs.files import Format, Record, read_json, write_json, write_text
+from nanocogs import cells, devices, fast, identity, plugins, probes, progress, published, run_folder, runs
+from nanocogs.cells import Bits, Cell, Gap, Measured, Surprisal
+from nanocogs.cli import Argv, Flags, UserError, command, counted, notice, number, refuse, say
 from nanocogs.probes import MASK, Probe
-from nanocogs.progress import State
-from nanocogs.tables import Table, mean_interval, paired_test
-from train_seq2seq import Recipe, add_training_flags, begin, mean_loss, train
+from nanocogs.runs import Run
+from nanocogs.settings import Recipe, Settings
+from nanocogs.tables import Table, paired_test
+from train_seq2seq import add_training_flags, mean_loss, train
 
 RECIPES = {
     "paper": Recipe(epochs=3, lr=5e-5, batch_size=128),  # from random weights, as the paper states it
     "continued": Recipe(epochs=3, lr=5e-5, batch_size=128),  # the same, but from the pretrained weights
     "converged": Recipe(epochs=10, lr=2e-3, batch_size=128, warmup=0.04),  # from random ones, until dev loss levels off
-    "pretrained": Recipe(epochs=0, lr=0, batch_size=0),  # the hub's weights, untouched
+    "pretrained": Recipe(epochs=0),  # the hub's weights, untouched
     "shifted": Recipe(epochs=20, lr=1e-3, batch_size=128, warmup=0.04),  # a control for unfamiliar positions
 }
 MAX_SHIFT = 48  # "shifted" moves each sentence right by up to this, so that no probe's mask is at a new position
@@ -58,74 +56,49 @@ class Task(NamedTuple):
 
 @command
 def main(argv: Argv = None) -> None:
-    args = parse_flags(argv)
-    device = devices.start(args.device)
+    all_settings = parse_flags(argv)  # one for each recipe
+    device = devices.start(all_settings[0].job.device)
+    dataset = runs.find_data(all_settings, default="cogs")
+    columns = []
+    for settings in all_settings:
+        with runs.start(settings, dataset) as run:  # a new run, or the one to resume
+            columns.append(Column(run, train_and_probe(run, dataset, device)))
 
-    # The data: only the sentences are trained on. Their logical forms serve to make the probes.
-    dataset = data.find(args.data, "cogs", Format.of(vars(args)))
-    rows, dev_rows = dataset.train_and_dev(bare=True)
-    if not args.allow_overlap:
-        data.refuse_overlap(dataset, {"train": rows, "dev": dev_rows}, bare=True)
-
-    # The kind of model. The paper's is BERT.
-    variants = {name: (RECIPES[name], {"recipe": name, "model": args.model}) for name in args.recipe}
-    make_task: Callable[[Record, list[Row], list[Row]], Task] = masked_language_model
-    if args.arch != "bert":
-        from nanocogs.surprisal import architectures
-
-        variants, make_task = architectures.choose(args, rows)
-
-    measured = {}
-    for name, (recipe, flags) in variants.items():
-        recipe = replace(recipe.with_flags(args) if recipe.epochs else recipe, seed=args.seed)
-        flags |= {"arch": args.arch, "per_cell": args.per_cell} | asdict(recipe)
-        folder = Path("runs", f"mlm-{name}-{Path(dataset.name).name}-seed{args.seed}")
-        if args.out:
-            folder = args.out / name if len(variants) > 1 else args.out
-        with runs.start(folder, "mlm", flags, dataset, args) as run:
-            path = folder / "surprisal.json"
-            if run.record["finished"] and read_json(path).get("source") == runs.source_hash():
-                measured[name] = read_json(path, {"generated": {"cells": dict}})
-                continue
-            torch.manual_seed(args.seed)
-            task = make_task(flags, rows, dev_rows)
-            model = task.meter.model
-            is_trained = recipe.epochs > 0  # or else it is only measured
-            if run.record["finished"]:  # but our code has changed since, so measure its weights again
-                if is_trained:
-                    t5_load.fill(model, t5_load.read_weights(str(folder)), str(folder))
-                model.to(device)
-                measured[name] = measure(task, dataset, rows, args.per_cell, run.folder)
-                continue
-
-            # Train, measure and save.
-            model.to(device)
-            if is_trained:
-                begin(run, model, task.examples, recipe, args)
-                state = train(model, task.examples, task.dev, recipe, run, args, task.corrupt)
-            else:
-                state = State(dev_loss=mean_loss(model, task.dev, args.max_tokens))
-            measured[name] = measure(task, dataset, rows, args.per_cell, run.folder)
-            if RANK == 0 and (is_trained or args.arch == "bert"):
-                t5_load.save(run.folder, model, task.meter.tokenizer)
-            run.record |= {"vocabulary": vocabulary(rows) if is_trained else None, "revision": hub.revision(args.model)}
-            run.finish(**state.facts(), **devices.describe(device))
-
-    # Tables 1 to 3, beside the paper's if this is its data.
     theirs = published.SURPRISAL if dataset.benchmark == published.SURPRISAL_DATA else {}
-    columns = {"as stated" if name == "paper" else name: surprisal for name, surprisal in measured.items()}
-    notice("Each run's tables.txt has every probe that was measured.")
-    if RANK == 0:
-        for table in tables_1_to_3(columns, theirs, Path(dataset.name).name):
-            print(table.text())
-        print(conclusion(columns, theirs))
+    for table in tables_1_to_3(columns, theirs):
+        say(table.text())
+    say(cells.legend([(column.heading(), *column) for column in columns], is_papers_data=bool(theirs)))
+    say(conclusion(columns))
+
+
+def train_and_probe(run: Run, dataset: Dataset, device: torch.device) -> Surprisal:
+    recipe = run.settings.recipe
+    rows, dev_rows = run.take_rows(dataset)  # only their sentences are trained on. The LFs serve to make the probes
+    torch.manual_seed(recipe.seed)
+    task = plugins.task(run.settings, default=masked_language_model)(run.settings, rows, dev_rows)
+    model = fast.accelerate(task.meter.model)
+    if run.finished:  # it is only shown again; or measured again, if the code has changed
+        if recipe.epochs:
+            t5_load.fill(model, t5_load.read_weights(str(run.folder)), str(run.folder))
+        model.to(device)
+        return cells.stored(run, model) or cells.store(run, measure(task, dataset, rows, run.settings.per_cell))
+
+    progress.begin(run, model.to(device), task.meter.tokenizer, task.examples)
+    if recipe.epochs:
+        run.facts.vocabulary = vocabulary(rows)
+        state = train(model, task.examples, task.dev, recipe, run, task.corrupt)
+    else:  # pretrained, and only measured
+        state = progress.State(dev_loss=mean_loss(model, task.dev, run.settings.job.max_tokens))
+    surprisal = cells.store(run, measure(task, dataset, rows, run.settings.per_cell))
+    progress.finish(run, model, state)
+    return surprisal
 
 
 # ---------------------------------------------------------------- BERT, and its task
 
 
-def masked_language_model(flags: Record, rows: list[Row], dev_rows: list[Row]) -> Task:
-    meter = Meter(build_bert(flags), t5_load.load_tokenizer(flags["model"]))
+def masked_language_model(settings: Settings, rows: list[Row], dev_rows: list[Row]) -> Task:
+    meter = Meter(build_bert(settings), t5_load.load_tokenizer(settings.model))
     config = meter.model.config
     limit = config.max_position_embeddings - config.max_shift
 
@@ -144,14 +117,15 @@ def masked_language_model(flags: Record, rows: list[Row], dev_rows: list[Row]) -
     return Task(meter, [encode(row) for row in rows], dev, dev_tokens, corrupt)
 
 
-def build_bert(flags: Record) -> Bert:
+def build_bert(settings: Settings) -> Bert:
     """The pretrained BERT of --model, or one of its shape with random weights."""
-    dropout = {"hidden_dropout_prob": flags["dropout"], "attention_probs_dropout_prob": flags["dropout"]}
-    if flags["recipe"] in ("pretrained", "continued"):
-        return t5_load.load_bert(flags["model"], **dropout)
-    config: BertConfig = t5_load.bert_config(flags["model"], **dropout)
-    model = Bert(replace(config, max_shift=MAX_SHIFT if flags["recipe"] == "shifted" else 0))
-    if flags["recipe"] == "shifted":  # sinusoidal positions: from random ones, it would hardly learn what is adjacent
+    recipe = settings.recipe
+    dropout = {"hidden_dropout_prob": recipe.dropout, "attention_probs_dropout_prob": recipe.dropout}
+    if settings.is_pretrained:
+        return t5_load.load_bert(settings.model, **dropout)
+    config: BertConfig = t5_load.bert_config(settings.model, **dropout)
+    model = Bert(replace(config, max_shift=MAX_SHIFT if recipe.title == "shifted" else 0))
+    if recipe.title == "shifted":  # sinusoidal positions: from random ones, it would hardly learn what is adjacent
         positions, width = model.position.weight.shape
         frequencies = 100 ** -torch.linspace(0, 1, width // 2)  # from 1 down to 1/100, in quarter turns a position
         angles = torch.arange(positions)[:, None] * frequencies * math.pi / 2  # (positions, width / 2)
@@ -257,47 +231,51 @@ class Meter:
         return surprisal_of(self.model, [self.queries(probe)[0]._replace(answers=answers) for probe in items])
 
 
-def measure(task: Task, dataset: data.Dataset, rows: list[Row], per_cell: int, folder: Path) -> Record:
-    """Write a run's surprisal.json and tables.txt. A cell is the probes of one structure at one depth, as in:
-
-    result["generated"]["cells"]["cp"]["4"] == {"n": 100, "unigram": 5.1, "word": [mean, half of its 95% interval]}
-    """
+def measure(task: Task, dataset: Dataset, rows: list[Row], per_cell: int) -> Surprisal:
+    """At every probe. A cell is the probes of one structure at one depth."""
     meter = task.meter
     counts = Counter(token for row in rows for token in meter.pieces(as_normally_written(row.sentence)))
     size = meter.model.config.vocab_size
     total = counts.total() + size  # each token's count is raised by one
+    prepositions = sorted({word for row in rows for word in probes.prepositions(row.lf)}) if meter.masked else []
 
     def unigram(tokens: list[int]) -> float:
         """A baseline: their surprisal under a mere count of training's tokens."""
         return sum(math.log2(total / (counts[token] + 1)) for token in tokens)
 
-    prepositions = sorted({word for row in rows for word in probes.prepositions(row.lf)}) if meter.masked else []
+    def measured(cell: list[Probe], bits: list[float]) -> Measured:
+        baseline = unigram([token for probe in cell for token in meter.target(probe)]) / len(cell)
+        is_pp = prepositions and "pp" in cell[0].structure
+        any_preposition = Bits.of(meter.any_of(cell, prepositions)) if is_pp else None
+        return Measured(len(cell), round(baseline, 4), Bits.of(bits), any_preposition)
+
     usual, added = generated_probes(meter, rows, per_cell)
-    result: Record = {"unit": "bits", "source": runs.source_hash(), "prepositions": prepositions}
-    result |= {"uniform": math.log2(size), "unigram": unigram(task.dev_tokens) / max(1, len(task.dev_tokens))}
-    result["added"] = sorted({(probe.structure, probe.depth) for probe in added})
-    for source, items in ("held_out", probes.held_out(dataset, per_cell)), ("generated", usual + added):
-        cells = defaultdict(list)
-        for probe in items:
-            if meter.takes_shift or not probe.shift:
-                cells[probe.structure, probe.depth].append(probe)
-        result[source] = {"cells": defaultdict(dict), "pairs": {}}
-        bits = {}
-        for (structure, depth), cell in sorted(cells.items()):
-            bits[structure, depth] = meter.word(cell)
-            baseline = unigram([token for probe in cell for token in meter.target(probe)]) / len(cell)
-            entry = {"n": len(cell), "unigram": round(baseline, 4), "word": rounded_interval(bits[structure, depth])}
-            if prepositions and "pp" in structure:
-                entry["any"] = rounded_interval(meter.any_of(cell, prepositions))
-            result[source]["cells"][structure][str(depth)] = entry
-        for subject, other in probes.PAIRS.items():
-            if source == "generated" and (subject, 1) in bits:  # held-out sentences do not come in pairs
-                gaps = [a - b for a, b in zip(bits[subject, 1], bits[other, 1], strict=True)]
-                result[source]["pairs"][subject] = {"gap": mean_interval(gaps), "p": paired_test(gaps)}
-    if RANK == 0:
-        write_json(folder / "surprisal.json", result)
-        write_text(folder / "tables.txt", all_cells(result))
-    return result
+    generated = by_cell(usual + added, meter.takes_shift)
+    held_out = by_cell(probes.held_out(dataset, per_cell), meter.takes_shift)
+    bits = {key: meter.word(cell) for key, cell in generated.items()}
+    pairs = {}
+    for subject, other in probes.PAIRS.items():  # the i-th probes of the two have the same words
+        if (subject, 1) in bits:
+            gaps = [a - b for a, b in zip(bits[subject, 1], bits[other, 1], strict=True)]
+            pairs[subject] = Gap(Bits.of(gaps), paired_test(gaps))
+    return Surprisal(
+        generated={key: measured(cell, bits[key]) for key, cell in generated.items()},
+        held_out={key: measured(cell, meter.word(cell)) for key, cell in held_out.items()},
+        pairs=pairs,
+        added=list(by_cell(added, meter.takes_shift)),
+        prepositions=prepositions,
+        uniform=math.log2(size),
+        unigram=unigram(task.dev_tokens) / max(1, len(task.dev_tokens)),
+        weights=identity.of_weights(meter.model),
+    )
+
+
+def by_cell(items: list[Probe], with_shifted: bool) -> dict[Cell, list[Probe]]:
+    found = defaultdict(list)
+    for probe in items:
+        if with_shifted or not probe.shift:
+            found[probe.structure, probe.depth].append(probe)
+    return dict(sorted(found.items()))
 
 
 def generated_probes(meter: Any, rows: list[Row], per_cell: int) -> tuple[list[Probe], list[Probe]]:
@@ -320,10 +298,6 @@ def generated_probes(meter: Any, rows: list[Row], per_cell: int) -> tuple[list[P
     return usual, added
 
 
-def rounded_interval(values: list[float]) -> list[float]:
-    return [round(x, 4) for x in mean_interval(values)]
-
-
 def as_normally_written(sentence: str) -> str:
     """COGS sets its full stop apart, which surprises a pretrained model. BERT gets the same tokens either way."""
     return re.sub(r" (?=[.,?!](?: |$))", "", sentence)
@@ -335,113 +309,110 @@ def vocabulary(rows: list[Row]) -> list[str]:
 
 # ---------------------------------------------------------------- Tables 1 to 3
 
-Cell = tuple[str, int]  # the structure and the depth of some probes
+OBJECT_PP = "object_pp", 1
+SUBJECT_PP = "subject_pp", 1
+CONTROL = "embedded_subject_pp", 1  # a PP on a subject, whose preposition stands where the object's does
 TABLES = {  # each row's label, and its cell
-    "Table 1. Surprisal at the preposition": {
-        "object PP": ("object_pp", 1),
-        "subject PP": ("subject_pp", 1),
-        "subject PP, at the object's position": ("embedded_subject_pp", 1),
-    },
+    "Table 1. Surprisal at the preposition": {"object PP": OBJECT_PP, "subject PP": SUBJECT_PP, "control": CONTROL},
     "Table 2. Surprisal at the last `that`": {f"CP depth {depth}": ("cp", depth) for depth in (1, 2, 3, 4, 12)},
     "Table 3. Surprisal at the last preposition": {f"PP depth {d}": ("pp", d) for d in (1, 2, 3, 4, 5, 6, 12)},
 }
 
 
-def bits_at(surprisal: Record, cell: Cell) -> list[float]:
-    """A cell's mean and the half-width of its interval, or nothing if it was not measured."""
-    structure, depth = cell
-    return surprisal["generated"]["cells"].get(structure, {}).get(str(depth), {}).get("word", [])
+QUESTIONS = {  # the paper answers each with yes. Each is about the rise from one cell to another
+    "Is a PP more surprising on a subject than on an object?": (OBJECT_PP, SUBJECT_PP),
+    "Is a CP more surprising at depth 4 than at depth 1?": (("cp", 1), ("cp", 4)),
+    "Is a PP more surprising at depth 6 than at depth 1?": (("pp", 1), ("pp", 6)),
+}
 
 
-def with_interval(mean: float, half: float) -> str:
-    return f"{mean:.2f} ± {half:.2f}" if half else f"{mean:.2f}"  # a lone probe has none
+class Column(NamedTuple):
+    run: Run
+    surprisal: Surprisal
+
+    def bits(self, cell: Cell) -> Bits:
+        return self.surprisal.generated[cell].word
+
+    def rise(self, low: Cell, high: Cell) -> float:
+        return self.bits(high).mean - self.bits(low).mean
+
+    def clearly_rises(self, low: Cell, high: Cell) -> bool:
+        """By half a bit or more, and by more than the two intervals."""
+        return self.rise(low, high) >= max(0.5, self.bits(low).half + self.bits(high).half)
+
+    def heading(self) -> str:
+        """A recipe that flags have changed does not get its name."""
+        settings = self.run.settings
+        if self.run.facts.changes:
+            return counted(self.run.facts.steps, "step")
+        if settings.arch != "bert":
+            return settings.model.rpartition("/")[2] or settings.arch
+        return "as stated" if settings.recipe.title == "paper" else str(settings.recipe.title)
 
 
-def tables_1_to_3(columns: dict[str, Record], theirs: dict[Cell, float], data_name: str) -> list[Table]:
+def tables_1_to_3(columns: list[Column], theirs: dict[Cell, float]) -> list[Table]:
     """A column for each run, after one for the paper's figures, `theirs`, if there are any."""
-    note = "Bits, mean ± 95% interval over probes. "
-    note += "The paper states no unit." if theirs else f"{data_name} is not the paper's data, COGS."
-    header = ["", "published", *columns] if theirs else ["", *columns]
-    added = {f"{name} {depth}": (name, depth) for name, depth in next(iter(columns.values()))["added"]}
+    header = ["", *(["paper"] if theirs else []), *(column.heading() for column in columns)]
+    added = {f"{name} {depth}": (name, depth) for name, depth in columns[0].surprisal.added}
     tables = []
-    for title, cells in (TABLES | {"Your own probes": added}).items():
+    for title, labelled in (TABLES | {"Your own probes": added}).items():
         rows = []
-        for label, cell in cells.items():
-            ours = [bits_at(surprisal, cell) for surprisal in columns.values()]
-            labels = [label, str(theirs.get(cell, ""))] if theirs else [label]
-            if all(ours):
-                rows.append(labels + [with_interval(*bits) for bits in ours])
+        for label, cell in labelled.items():
+            if all(cell in column.surprisal.generated for column in columns):
+                labels = [label, str(theirs.get(cell, ""))] if theirs else [label]
+                rows.append(labels + [str(column.bits(cell)) for column in columns])
         if rows:
-            tables.append(Table(title, header, rows, note))
+            tables.append(Table(title, header, rows))
     return tables
 
 
-def conclusion(columns: dict[str, Record], theirs: dict[Cell, float]) -> str:
-    if not all(bits_at(surprisal, ("pp", 1)) for surprisal in columns.values()):
+def conclusion(columns: list[Column]) -> str:
+    """What the tables say."""
+    if OBJECT_PP not in columns[0].surprisal.generated:
         return "This data gives no probes for Tables 1 to 3."
-
-    def rises(low: Cell, high: Cell) -> dict[str, float]:
-        return {name: bits_at(run, high)[0] - bits_at(run, low)[0] for name, run in columns.items()}
-
-    def listed(low: Cell, high: Cell) -> str:
-        ours = ", ".join(f"{bits:+.1f} ({name})" for name, bits in rises(low, high).items())
-        return f"{ours}, where the paper has {theirs[high] - theirs[low]:+.1f}" if theirs else ours
-
-    on_object, on_subject = ("object_pp", 1), ("subject_pp", 1)
-    lines = [f"Moving a PP from the object to the subject changes its bits by {listed(on_object, on_subject)}."]
-    name, gap = max(rises(on_object, on_subject).items(), key=lambda item: item[1])
-    if gap >= 0.5:
-        left = rises(on_object, ("embedded_subject_pp", 1))[name]
-        cause = "most of it comes from the word's position" if left < gap / 2 else "position does not explain it"
-        lines.append(
-            f"Of the largest gap, {gap:.1f} ({name}), {left:.1f} is left at the object's position, so {cause}."
-        )
-    cps, pps = listed(("cp", 1), ("cp", 4)), listed(("pp", 1), ("pp", 6))
-    lines.append(f"From CP depth 1 to 4 they change by {cps}; and from PP depth 1 to 6 by {pps}.")
-    return textwrap.fill(" ".join(lines), width=110)
+    if any(column.run.facts.changes for column in columns):
+        return "Flags have changed the recipes, so these tables do not test the paper's claims."
+    lines = []
+    for question, (low, high) in QUESTIONS.items():
+        yes = [column for column in columns if column.clearly_rises(low, high)]
+        answers = {"Yes": yes, "Not clearly": [column for column in columns if column not in yes]}
+        if high == SUBJECT_PP:
+            by_position = [column for column in yes if column.rise(low, CONTROL) < column.rise(low, high) / 2]
+            answers["By the control, most of that rise comes from the word's position"] = by_position
+        lines.append(f"{question} The paper says yes.")
+        for answer, which in answers.items():
+            if which:
+                lines.append(f"  {answer}: {', '.join(column.heading() for column in which)}.")
+    return "\n".join(lines)
 
 
-def all_cells(surprisal: Record) -> str:
-    """A run's tables.txt, with the controls."""
-    tables = []
-    note = "Bits, mean ± 95% interval. The unigram is a count of training's tokens."
-    for source, title in ("generated", "Generated probes"), ("held_out", "The data set's own held-out sentences"):
-        rows = []
-        for structure, by_depth in surprisal[source]["cells"].items():
-            for depth, cell in by_depth.items():
-                bits = [with_interval(*cell[key]) for key in ("word", "any") if key in cell]
-                rows.append([structure, depth, str(cell["n"]), f"{cell['unigram']:.2f}", *bits])
-        tables.append(Table(title, ["probe", "depth", "n", "unigram", "the word", "any preposition"], rows, note))
-    pairs = surprisal["generated"]["pairs"]
-    rows = [[name, probes.PAIRS[name], with_interval(*pair["gap"]), f"{pair['p']:.2g}"] for name, pair in pairs.items()]
-    tables.append(Table("Pairs with the same words", ["probe", "minus", "bits", "p, by flipping signs"], rows, left=2))
-    return "\n".join(table.text() for table in tables if table.rows)
+# ---------------------------------------------------------------- flags
 
 
-def parse_flags(argv: Argv) -> argparse.Namespace:
+def parse_flags(argv: Argv) -> list[Settings]:
     flags = Flags(__doc__)
     add = flags.add_argument
     add("--recipe", action="extend", nargs="+", choices=RECIPES, help="may be several; --out is then the parent")
-    add("--arch", choices=("bert", "t5", "gpt2", "cbr"), default="bert", help="the kind of model (bert)")
     add("--model", metavar="HUB_NAME_OR_DIR", help="the BERT to start from or to copy, or the model to probe")
-    add("--per-cell", type=number(int, 1), default=probes.PER_CELL, help=f"probes of each kind ({probes.PER_CELL})")
-    add("--attention", choices=("learnt", "uniform", "none"), help="for cbr: uniform and none are ablations (learnt)")
-    add("--alpha", type=number(float, 0), help="for cbr: the weight of the supertag loss (1, or 0 without LFs)")
+    add("--per-cell", type=number(int, 1), help=f"probes of each kind ({probes.PER_CELL})")
     add_training_flags(flags, "cogs")
-    args = flags.parse_args(argv)
-    if args.arch != "cbr":
-        refuse_flags(args, "--attention --alpha", "is for --arch cbr")
-    if args.arch in ("t5", "gpt2") or args.recipe == ["pretrained"]:
-        refuse_flags(
-            args, "--epochs --lr --batch-size --dropout --max-steps --minutes", "is for a model that is trained"
-        )
-    args.seed = args.seed or 0
-    if args.arch == "bert":
-        args.model = args.model or t5_load.BERT_TINY
-    if args.arch == "bert" and not args.recipe:
-        args.recipe = ["paper", "continued", "converged", "pretrained"]
-    args.recipe = args.recipe or []
-    return args
+    plugins.add_language_model_flags(flags)
+    given = flags.given(argv)
+
+    titles = list(dict.fromkeys(given.pop("recipe", [])))
+    if titles == ["pretrained"] or given.get("arch") in ("t5", "gpt2"):
+        refuse(given, "--epochs --lr --batch-size --dropout --max-steps --minutes", "is for a model that is trained")
+    if other := plugins.other_language_model(given, titles):
+        return [other]
+
+    def bert(title: str) -> Settings:
+        defaults = {"kind": "mlm", "arch": "bert", "model": t5_load.BERT_TINY, "stem": f"mlm-{title}"}
+        return Settings.of(given | {"title": title}, **defaults).with_recipe(RECIPES[title])
+
+    if not titles and "resume" in given and "out" in given and run_folder.has_weights(given["out"]):
+        return [Settings.of(given, kind="mlm")]  # that one run, whatever its recipe
+    titles = titles or ["paper", "continued", "converged", "pretrained"]
+    return [bert(title).within(title) if len(titles) > 1 else bert(title) for title in titles]
 
 
 if __name__ == "__main__":

@@ -2,9 +2,12 @@
 
 import sys
 
+from nanocogs import identity
+
 USAGE = "usage: nanocogs train-mlm | train-seq2seq | evaluate | surprisal | probes | splits | report [--help]"
 
 
+@identity.pinned()
 def main() -> None:
     name = "".join(sys.argv[1:2])
     match name:

@@ -1,6 +1,5 @@
 """The Python API, which __init__.py hands out."""
 
-import argparse
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import data
 import evaluate
 from data import Row
-from nanocogs import parsing, results, runs
+from nanocogs import runs, scores
 from nanocogs.cli import QUIET, UserError, os_fault
-from nanocogs.files import Record
+from nanocogs.gold import choose_metric
+from nanocogs.settings import Decoding, Metric, Options
 
 if TYPE_CHECKING:
     import torch
@@ -92,32 +92,32 @@ class Parser:
     def __init__(
         self, folder: Path, device: str | None, precision: str, constrain: bool, fresh_variables: bool | None
     ) -> None:
-        self.record = runs.read(folder, "parser")
-        if not self.record["finished"]:
-            raise UserError(f"{folder} is unfinished: repeat its training command with --resume")
-        rule = parsing.rules_of(self.record)[-1]
+        self.record = runs.open_finished(folder, "parser").record()
+        self._parser = evaluate.load(folder, Options(device=device, precision=precision), tune_process=False)
+        rule = "usual"
         if fresh_variables is not None:
             rule = "fresh" if fresh_variables else "greedy"
-        self._decoding = parsing.Decoding(rule, constrain=constrain)
-        self._parser = parsing.open_parser(runs.Run(folder, self.record), device, precision)
+        self._decoding = self._parser.decodings(Decoding(rule, constrain=constrain))[-1]
+
+    def _typed(self, sentence: str) -> str:
+        typed = self._parser.typed(*_texts([sentence], "sentence"))
+        if not typed:
+            raise UserError("the sentence is empty")
+        return typed
 
     @_as_library()
     def parse(self, sentence: str) -> str:
-        return self._parser.parse_one(self._parser.typed(*_texts([sentence], "sentence")), self._decoding)
+        return self._parser.parse_one(self._typed(sentence), self._decoding)
 
     @_as_library()
     def parse_all(self, sentences: Iterable[str]) -> list[str]:
         """In batches. A sentence that is empty, or has no parse, gives ""."""
-        typed = [self._parser.typed(sentence) for sentence in _texts(sentences, "sentence")]
-        lfs = {"": ""}
-        for batch in self._parser.batches([sentence for sentence in dict.fromkeys(typed) if sentence], self._decoding):
-            lfs |= zip(batch, (output.lf for output in self._parser.parse(batch, self._decoding)), strict=True)
-        return [lfs[sentence] for sentence in typed]
+        return self._parser.parse_all(list(map(self._parser.typed, _texts(sentences, "sentence"))), self._decoding)
 
     @_as_library()
     def readings(self, sentence: str) -> list[dict[str, Any]]:
         """For a grammar: each reading's `probability`, `bracketing` and `lf`, the likeliest first."""
-        return self._parser.readings(self._parser.typed(*_texts([sentence], "sentence")))
+        return self._parser.readings(self._typed(sentence))
 
 
 class LanguageModel:
@@ -186,17 +186,19 @@ def load(
 class Score:
     """`categories` has a Score for each. Printed, this is the table of evaluate.py, and `result` is its --json."""
 
-    def __init__(self, tally: Record, result: Record | None = None) -> None:
-        self.correct: int = tally["correct"]
-        self.total: int = tally["total"]
-        self.percent: float = tally["percent"]
-        self.causes: dict[str, int] = tally["causes"]
-        categories = result["categories"] if result else {}
-        self.categories: dict[str, Score] = {name: Score(part) for name, part in categories.items()}
-        self.result = result
+    def __init__(self, tally: scores.Tally, whole: scores.Score | None = None) -> None:
+        self.correct = tally.correct
+        self.total = tally.total
+        self.percent = tally.percent
+        self.causes = tally.causes
+        self.categories: dict[str, Score] = (
+            {name: Score(part) for name, part in whole.categories.items()} if whole else {}
+        )
+        self.result = whole.to_json() if whole else None
+        self._whole = whole
 
     def __repr__(self) -> str:
-        return evaluate.table_4({"": self.result}).text() if self.result else f"{self.correct}/{self.total}"
+        return evaluate.table_4([self._whole]).text() if self._whole else f"{self.correct}/{self.total}"
 
 
 def score(
@@ -204,17 +206,16 @@ def score(
     lfs: Iterable[str],
     metric: str = "auto",
     ignore_case: bool = False,
+    ignore_spaces: bool = False,
 ) -> Score:
     """One output for each row, in order. Outputs that are not LFs are scored by string match."""
     lfs = _texts(lfs, "prediction")
     gold = [_row(row) for row in _list(rows, "row")]
     if len(gold) != len(lfs) or not gold:
         raise UserError(f"there are {len(gold):,} rows and {len(lfs):,} predictions")
-    if metric not in ("auto", *results.METRICS):
-        raise UserError(f"there is no metric {metric!r}; there are auto, {', '.join(results.METRICS)}")
-    metric = evaluate.choose_metric(gold, metric)
-    verdicts = [evaluate.judge(row, lf, metric, ignore_case) for row, lf in zip(gold, lfs, strict=True)]
-    about = {"gold": f"{len(gold):,} rows", "split": None, "benchmark": None, "caveat": "", "metric": metric}
-    flags = argparse.Namespace(ignore_case=ignore_case, limit=None, skip=None, category=None, errors=0)
-    result = evaluate.summarize(verdicts, about, flags)
-    return Score(result["overall"], result)
+    if metric not in ("auto", *scores.METRICS):
+        raise UserError(f"there is no metric {metric!r}; there are auto, {', '.join(scores.METRICS)}")
+    chosen = choose_metric(gold, Metric(metric, ignore_case, ignore_spaces))
+    verdicts = [evaluate.judge(row, lf, chosen) for row, lf in zip(gold, lfs, strict=True)]
+    whole = evaluate.summarize(scores.Gold(data.Source(f"{len(gold):,} rows"), chosen, gold), verdicts)
+    return Score(whole.overall, whole)

@@ -8,11 +8,15 @@ import math
 import os
 import platform
 import re
+import shlex
+import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
+
+from nanocogs import identity
 
 Argv = Sequence[str] | None
 Given = dict[str, Any]  # flags, by their names in Python: {"max_steps": 20}
@@ -22,6 +26,7 @@ RANK = int(os.environ["RANK"]) if _TORCHRUN else 0  # this process's number. Onl
 WORLD = int(os.environ["WORLD_SIZE"]) if _TORCHRUN else 1  # how many there are
 QUIET = ContextVar("QUIET", default=False)  # the Python API gives no notices
 _SAID: set[str] = set()
+_TYPED: list[str] = []  # the command that is running, word by word
 
 
 class UserError(Exception):
@@ -43,7 +48,7 @@ class Flags(argparse.ArgumentParser):
         return {name: value for name, value in parsed.items() if value != self.get_default(name)}
 
 
-def pick(kind: type[T], values: Mapping[str, Any], **more: Any) -> T:
+def pick(kind: type[T], values: Mapping[str, Any], /, **more: Any) -> T:
     """A dataclass, from those of the values that it has fields for."""
     names = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: value for name, value in values.items() if name in names} | more)
@@ -70,12 +75,21 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
     return convert
 
 
-def refuse_flags(args: argparse.Namespace, names: str, why: str) -> None:
-    """Stop if any of these flags was given. `why` ends the message, as in "--top-p needs --sample"."""
-    for name in names.split():
-        value = getattr(args, name.removeprefix("--").replace("-", "_"))
-        if value is not None and value is not False:
-            raise UserError(f"{name} {why}")
+def short_name(text: str) -> str:
+    """An argparse type, for a name that goes into a file's."""
+    if not re.fullmatch(r"\w[\w.+-]{0,39}", text):
+        raise argparse.ArgumentTypeError(f"must be up to 40 letters, digits or _.+- and no spaces, not {text!r}")
+    return text
+
+
+def shell(*words: object) -> str:
+    """As they must be typed."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(list(map(str, words)))
+
+
+def again(*flags: object) -> str:
+    """For advice: the command that is running, less any --resume or --overwrite, and with these flags."""
+    return shell(*(word for word in _TYPED if word not in ("--resume", "--overwrite")), *flags)
 
 
 def gather(value: T) -> list[T]:
@@ -102,6 +116,12 @@ def notice(message: str, once: bool = False) -> None:
     if RANK == 0 and not QUIET.get() and not (once and message in _SAID):
         _SAID.add(message)
         print(printable(message), file=sys.stderr, flush=True)
+
+
+def say(text: str) -> None:
+    """A command's result."""
+    if RANK == 0:
+        print(text, flush=True)
 
 
 def counted(count: int, noun: str) -> str:
@@ -136,14 +156,22 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def command(main: Callable[[Argv], None]) -> Callable[..., None]:
     """Wrap a script's main so that outside faults end in one line and a non-zero exit. Bugs keep their traceback."""
+    script = sys._getframe(1).f_code
+    edited = identity.edited_while_starting(script) if main.__module__ == "__main__" else None
 
     @functools.wraps(main)
     def guarded(argv: Argv = None) -> None:
         _SAID.clear()
+        _TYPED[:] = sys.orig_argv if argv is None else ["python", script.co_filename, *argv]
+        if WORLD > 1:
+            _TYPED[:] = ["torchrun", f"--nproc-per-node={WORLD}", "--", *sys.argv]
         if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it would be cp1252
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         try:
-            return main(argv)
+            if edited:
+                raise UserError(f"{edited} was edited while this command started, so run it again")
+            with identity.pinned():
+                return main(argv)
         except KeyboardInterrupt:
             notice("interrupted")
             sys.exit(130)

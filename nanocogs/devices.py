@@ -5,13 +5,21 @@ import ctypes
 import os
 import platform
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nanocogs.cli import WORLD, UserError, cpu_info, notice, processor
 from nanocogs.files import Record
+
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]  # cuDNN's is slow here
+_KERNELS_LOCK = threading.Lock()  # the choice of kernels holds for the whole process
 
 
 def choose(name: str | None) -> torch.device:
@@ -53,12 +61,35 @@ def start(name: str | None) -> torch.device:
     return device
 
 
-def describe(device: torch.device) -> Record:
-    """What a run or a result records of the machine."""
-    hardware = processor()
-    if device.type == "cuda":
-        hardware += f", {torch.cuda.get_device_name(device)}"
-    return {"hardware": hardware, "device": device.type, "threads": torch.get_num_threads(), "processes": WORLD}
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    precision: str
+
+    def describe(self) -> Record:
+        """What a run or a score records of it."""
+        hardware = processor()
+        if self.device.type == "cuda":
+            hardware += f", {torch.cuda.get_device_name(self.device)}"
+        record = {"hardware": hardware, "device": self.device.type, "precision": self.precision}
+        return record | {"threads": torch.get_num_threads(), "processes": WORLD}
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        with ExitStack() as stack, torch.inference_mode():
+            stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16"))
+            if self.device.type == "cuda":
+                stack.enter_context(_KERNELS_LOCK)
+                stack.enter_context(sdpa_kernel(_KERNELS))
+            yield
+
+    def room(self) -> int:
+        """How many numbers a decoder's cache may hold."""
+        free = 3 * 2**29  # bytes. Larger batches gain a CPU nothing
+        if self.device.type == "cuda":
+            unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)  # but held
+            free = (torch.cuda.mem_get_info(self.device)[0] + unused) // 2
+        return free // (4 if self.precision == "fp32" else 2)
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -67,21 +98,13 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool({"avx512_bf16", "amx_bf16"} & set(cpu_info().split()))
 
 
-def choose_precision(device: torch.device, asked: str, preferred: str = "bf16") -> str:
+def choose_precision(device: torch.device, asked: str, preferred: str | None = "bf16") -> str:
     """`auto` takes the preferred one if the hardware has it, and else fp32. Never fp16, in which T5 overflows."""
     if asked == "auto":
-        return preferred if has_bf16(device) else "fp32"
+        return "bf16" if preferred == "bf16" and has_bf16(device) else "fp32"
     if asked == "bf16" and not has_bf16(device):
         notice("warning: this hardware has no bf16, so it is emulated, and may be 20 times slower than fp32", once=True)
     return asked
-
-
-def free_memory(device: torch.device) -> int:
-    """The bytes that a decoder's cache may take."""
-    if device.type != "cuda":
-        return 3 * 2**29  # larger batches gain a CPU nothing
-    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)  # but held by PyTorch
-    return (torch.cuda.mem_get_info(device)[0] + unused) // 2
 
 
 def micro_batch_limits(model: Any, max_tokens: int | None) -> tuple[int, float]:
@@ -102,7 +125,7 @@ def sum_gradients(model: torch.nn.Module) -> None:
     if WORLD == 1:
         return
     requests = []
-    for parameter in model.parameters():
+    for parameter in (each for each in model.parameters() if each.requires_grad):
         if parameter.grad is None:  # its share was empty
             parameter.grad = torch.zeros_like(parameter)
         requests.append(dist.all_reduce(parameter.grad, async_op=True))

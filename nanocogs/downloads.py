@@ -1,6 +1,5 @@
 """The published data sets: where each is, and its check sums."""
 
-import hashlib
 import http.client
 import os
 import time
@@ -9,9 +8,11 @@ from pathlib import Path
 
 from nanocogs.cli import UserError, notice
 from nanocogs.files import atomic
+from nanocogs.identity import blob_id
 
 SPLITS = ("train", "dev", "test", "gen")
 ATTEMPTS = 3  # for each download
+PAUSE = 1.0  # seconds before the second attempt, and twice that before the third
 TIMEOUT = 20  # seconds without an answer
 MAX_BYTES = 2**28  # ReCOGS's largest file has a quarter of that
 
@@ -77,11 +78,6 @@ class Unreachable(UserError):
     """Nothing arrived, as when there is no network."""
 
 
-def blob_id(content: bytes) -> str:
-    """The check sum that git gives a file."""
-    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
-
-
 def blob_ids(content: bytes) -> set[str]:
     """As it is, and as it was before git on Windows checked it out."""
     return {blob_id(content), blob_id(content.replace(b"\r\n", b"\n"))}
@@ -105,12 +101,14 @@ def fetch(name: str) -> Path:
 def download(url: str, path: Path, checksum: str) -> None:
     answered = False
     for attempt in range(ATTEMPTS):
-        time.sleep(attempt / 2)
+        time.sleep(attempt * PAUSE)
         try:
             with urllib.request.urlopen(url, timeout=TIMEOUT) as response:
                 answered = True
                 content = response.read(MAX_BYTES)
         except (OSError, ValueError, http.client.HTTPException) as error:
+            status = getattr(error, "code", 0)
+            answered |= status == 429 or status >= 500  # a server that is busy is no lack of network
             cause = str(error)
             continue
         if blob_id(content) == checksum:

@@ -1,17 +1,23 @@
-"""Faster ways to compute what PyTorch's plain layers do. The models can be read, and changed, without this file."""
+"""Faster ways to compute what PyTorch's plain layers and functions do. `accelerate`, at the end, puts them in a model.
+
+Only PyTorch's own code is replaced, and never a line of model.py. So whatever you change there still runs.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
+from model import Attention, FeedForward, Model
 from nanocogs.cli import cpu_info
+from nanocogs.guessing import GUESS_TOKENS, Guesser
 
 
 class SummedCrossEntropy(torch.autograd.Function):
@@ -29,24 +35,44 @@ class SummedCrossEntropy(torch.autograd.Function):
         return log_p.exp_().scatter_(1, labels[:, None], -1.0, reduce="add").mul_(scale), None
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, **options: Any) -> Tensor:
-    """F.cross_entropy, which is itself called if there is any other option."""
-    if logits.is_cpu and options == {"reduction": "sum"} and labels.dim() == 1:
-        return SummedCrossEntropy.apply(logits, labels)
-    return F.cross_entropy(logits, labels, **options)
+def cross_entropy(input: Tensor, target: Tensor, *more: Any, **options: Any) -> Tensor:
+    """F.cross_entropy, which is itself called unless the loss is a plain sum."""
+    plain_sum = {"weight": None, "ignore_index": -100, "reduction": "sum", "label_smoothing": 0.0}
+    plain_sum |= {"size_average": None, "reduce": None}
+    is_plain = not more and options.get("weight") is None and options == plain_sum
+    if is_plain and type(input) is Tensor and input.is_cpu and input.dim() == 2 and target.dim() == 1:
+        return SummedCrossEntropy.apply(input, target)
+    return F.cross_entropy(input, target, *more, **options)
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """PyTorch's random numbers cost more than the layer they thin. Here one NumPy draw serves four units."""
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch.manual_seed still decides
+    noise = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+    scale = x.new_tensor([1 / (1 - p)]).view(getattr(torch, f"int{8 * x.itemsize}"))  # NumPy has no bf16
+    mask = torch.from_numpy((noise >= round(p * 2**16)) * scale.numpy()[0])
+    return x * mask.view(x.dtype).view(x.shape)
 
 
 class Dropout(nn.Dropout):
-    """PyTorch's random numbers cost more than the layer they thin. Here one NumPy draw serves four units."""
-
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0 or not x.is_cpu:
-            return super().forward(x)
-        generator = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch.manual_seed still decides
-        noise = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
-        scale = x.new_tensor([1 / (1 - self.p)]).view(getattr(torch, f"int{8 * x.itemsize}"))  # NumPy has no bf16
-        mask = torch.from_numpy((noise >= round(self.p * 2**16)) * scale.numpy()[0])
-        return x * mask.view(x.dtype).view(x.shape)
+        return dropout(x, self.p) if self.training and 0 < self.p < 1 and x.is_cpu else super().forward(x)
+
+
+def attention(*inputs: Any, **options: Any) -> Tensor:
+    """F.scaled_dot_product_attention. A CPU's fused kernel has no dropout, nor a gradient for the bias."""
+    if len(inputs) == 5 and options.keys() == {"scale"}:  # as model.py calls it
+        q, k, v, bias, p = inputs
+        is_usual = q.is_cpu and bias is not None and bias.is_floating_point() and options["scale"]
+        if is_usual and (p or torch.is_grad_enabled() or fused_is_slow(q, k)):
+            weights = torch.add(bias, q @ k.contiguous().mT, alpha=options["scale"]).softmax(-1)  # (B, H, T, S)
+            return (dropout(weights, p) if p else weights) @ v
+    return F.scaled_dot_product_attention(*inputs, **options)
+
+
+def fused_is_slow(queries: Tensor, keys: Tensor) -> bool:
+    """Fused attention is, for one query in bf16. But with few keys, plain products lose more by their set-up."""
+    return keys.dtype == torch.bfloat16 and queries.shape[-2] == 1 and keys.numel() > 2**20 and keys.is_cpu
 
 
 class RoundedNorm(torch.autograd.Function):
@@ -70,15 +96,10 @@ class RoundedNorm(torch.autograd.Function):
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and torch.is_autocast_enabled("cpu"):
+        if x.is_cpu and torch.is_autocast_enabled("cpu") and self.weight is not None and self.eps:
             return RoundedNorm.apply(x, self.weight, self.eps)
         y = super().forward(x)
         return y.bfloat16() if torch.is_autocast_enabled(x.device.type) else y  # once, and not in each product
-
-
-def fused_is_slow(q: Tensor, k: Tensor) -> bool:
-    """Fused attention is, for one query in bf16. But with few keys, plain products lose more by their set-up."""
-    return q.dtype == torch.bfloat16 and q.shape[-2] == 1 and k.numel() > 2**20
 
 
 @functools.cache
@@ -100,25 +121,27 @@ class Product(torch.autograd.Function):
         return onednn(x, weight)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
         x, weight = ctx.saved_tensors
-        return onednn(gradient, weight.T), onednn(gradient.T, x.T)
+        is_frozen = not ctx.needs_input_grad[1]
+        return onednn(gradient, weight.T), None if is_frozen else onednn(gradient.T, x.T)
 
 
-_PREPARED: ContextVar[dict[int, tuple[Tensor, Tensor | None]] | None] = ContextVar("prepared", default=None)
+Prepared = dict[int, tuple[Tensor, Tensor | None]]  # each weight and its bias, by the weight's id
+_PREPARED: ContextVar[Prepared | None] = ContextVar("prepared", default=None)
 
 
 @contextmanager
-def fixed_weights(device: torch.device) -> Iterator[None]:
+def fixed_weights(prepared: Prepared, device: torch.device) -> Iterator[None]:
     """For many steps without gradients. Each product would cast its matrix to bf16 anew, and oneDNN would lay it out
-    anew, which on a few rows takes as long as the product. In here that is done once.
+    anew, which on a few rows takes as long as the product. In here that is done once, into `prepared`.
     """
     gains = torch.is_autocast_enabled(device.type)
     if device.type == "cpu" and gains:
         gains = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     elif device.type == "cpu":
         gains = mkl_is_slow()
-    token = _PREPARED.set({} if gains else None)
+    token = _PREPARED.set(prepared if gains and not torch.is_grad_enabled() else None)
     try:
         yield
     finally:
@@ -135,7 +158,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         product = onednn if x.is_cpu else F.linear
         return product(x.to(dtype), *prepared[id(weight)])
     rows = x.numel() // x.shape[-1]
-    if not x.is_cpu or not rows or torch.is_autocast_enabled("cpu"):
+    if not x.is_cpu or not rows or weight.dim() != 2 or torch.is_autocast_enabled("cpu"):
         return F.linear(x, weight, bias)
     if min(weight.shape) >= 512 and x.dtype == torch.float32 and mkl_is_slow():
         y = Product.apply(x.reshape(rows, -1), weight)
@@ -154,8 +177,10 @@ class Linear(nn.Linear):
         return linear(x, self.weight, self.bias)
 
 
-def round_matrices(model: nn.Module) -> dict[Tensor, Tensor]:
+def round_matrices(model: nn.Module, precision: str) -> dict[Tensor, Tensor]:
     """For many passes in bf16: round each matrix once, and not in every pass. Returns the exact values."""
+    if precision != "bf16":
+        return {}
     exact: dict[Tensor, Tensor] = {m.weight: m.weight.data for m in model.modules() if isinstance(m, Linear)}
     for weight, values in exact.items():
         weight.data = values.bfloat16()
@@ -165,7 +190,7 @@ def round_matrices(model: nn.Module) -> dict[Tensor, Tensor]:
 @contextmanager
 def rounded(model: Any, precision: str) -> Iterator[None]:
     """For one step's micro-batches on a CPU. Afterwards the matrices are exact again, and their gradients in fp32."""
-    exact = round_matrices(model) if precision == "bf16" and model.embedding.weight.is_cpu else {}
+    exact = round_matrices(model, precision) if model.embedding.weight.is_cpu else {}
     try:
         yield
     finally:
@@ -176,40 +201,62 @@ def rounded(model: Any, precision: str) -> Iterator[None]:
             weight.grad = None if gradient is None else gradient.to(values.dtype)
 
 
-# ---------------------------------------------------------------- guessing ahead (speculative decoding)
-# A step on a few rows spends its time reading the weights, and a few more tokens cost little. So while all rows repeat
-# themselves, a step also takes a guess at their next tokens. Its logits are kept for as long as the guess comes true.
+# ---------------------------------------------------------------- putting them in a model
 
-CONTEXT = 12  # the tokens that must repeat for a guess
-GUESS_TOKENS = 48  # the most that a step with guesses takes, over all rows
-Step = Callable[[list[list[int]]], Tensor]  # each unfinished row's new tokens -> (rows, tokens, V) logits
-
-
-def guessing_ahead(step: Step, cache: Any, outputs: list[list[int]], rows: list[int]) -> Step:
-    """`step`, with the same logits whatever rule chooses the tokens. The caller keeps `outputs` and `rows` current."""
-    if not hasattr(cache, "length"):  # a recurrent network's state cannot be wound back
-        return step
-    ahead: list[tuple[list[list[int]], Tensor]] = []  # for each step to come: the tokens guessed, and their logits
-
-    def faster_step(tokens: list[list[int]]) -> Tensor:
-        if ahead and ahead[0][0] == tokens:
-            return ahead.pop(0)[1]
-        cache.length -= len(ahead)  # forget the wrong guesses
-        ahead.clear()
-        count = min(GUESS_TOKENS // len(tokens), cache.max_length - cache.length) - 1
-        guesses = [_repetition(outputs[row], count) for row in rows] if count > 0 else [[]]
-        if not all(guesses):
-            return step(tokens)
-        logits = step([fed + guess for fed, guess in zip(tokens, guesses, strict=True)]).split(1, dim=1)
-        for i in range(count):
-            ahead.append(([[guess[i]] for guess in guesses], logits[i + 1]))
-        return logits[0]
-
-    return faster_step
+FUNCTIONS: dict[Any, Callable[..., Tensor]] = {
+    F.linear: linear,
+    F.cross_entropy: cross_entropy,
+    F.scaled_dot_product_attention: attention,
+}
 
 
-def _repetition(tokens: list[int], count: int) -> list[int]:
-    """A guess at the next `count` tokens: what followed the last few the time before. If they are new, no guess."""
-    text = "".join(map(chr, tokens))  # a string can be searched
-    before = text.rfind(text[-CONTEXT:], 0, -1)
-    return (tokens[before + CONTEXT :] * count)[:count] if before >= 0 else []
+class FasterFunctions(TorchFunctionMode):
+    """In here, a call of one of FUNCTIONS goes to ours. That costs every operation a little, so layers are swapped."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return FUNCTIONS.get(function, function)(*args, **kwargs or {})
+
+
+class FasterAttention(Attention):
+    def forward(self, x: Tensor, k: Tensor, *others: Any, **named: Any) -> Tensor:
+        with FasterFunctions() if fused_is_slow(x, k) else nullcontext():
+            return super().forward(x, k, *others, **named)
+
+
+class Faster:
+    """Goes around a model's own methods. It has those of T5, of which another model may use only some."""
+
+    guess_tokens: int
+
+    def forward(self: Model, *inputs: Any, **named: Any) -> Tensor:
+        with FasterFunctions() if self.embedding.weight.is_cpu else nullcontext():
+            return cast(Model, super()).forward(*inputs, **named)
+
+    def logits(self, *inputs: Any, **named: Any) -> Tensor:
+        with FasterFunctions():
+            return cast(Model, super()).logits(*inputs, **named)
+
+    def begin(self, source: Tensor, max_length: int) -> Guesser:
+        return Guesser(cast(Model, super()).begin(source, max_length), len(source), self.guess_tokens)
+
+    def step(self, ids: Tensor, cache: Guesser) -> Tensor:
+        with fixed_weights(cache.prepared, ids.device):
+            return cache.step(cast(Model, super()).step, ids)
+
+
+def around(outer: type, inner: type) -> type:
+    """A subclass of `inner`, whose methods go through those of `outer`."""
+    return inner if issubclass(inner, outer) else type(inner.__name__, (outer, inner), {})
+
+
+def accelerate(model: Model, guess_tokens: int = GUESS_TOKENS) -> Model:
+    """In place. Its parameters stay as they are, and it computes the same, but for rounding and dropout's draws."""
+    faster: dict[type, type] = {nn.Dropout: Dropout, nn.RMSNorm: RMSNorm, Attention: FasterAttention}
+    for module in model.modules():
+        module.__class__ = faster.get(type(module), type(module))
+        if isinstance(module, Attention | FeedForward):  # BERT-tiny's other matrices are too small to gain
+            for layer in module.children():
+                layer.__class__ = Linear if type(layer) is nn.Linear else type(layer)
+    model.__class__ = around(Faster, type(model))
+    model.guess_tokens = guess_tokens
+    return model

@@ -9,18 +9,21 @@ variable's name. The rule knows nothing of grammar or of gold.
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from data import Codec, Row
-from model import Rule
 from nanocogs.cli import UserError
 from nanocogs.files import Record
 
+if TYPE_CHECKING:  # evaluate.py imports this file even where it needs no torch
+    from torch import Tensor
 
-def describe(rows: list[Row], encode: Callable[[Row], str]) -> Record:
+    from model import Rule
+
+
+def describe(rows: list[Row], encode: Callable[[Row], str]) -> tuple[Record, bool]:
     """For a run's record: the numbers that training writes, the words that they follow, and whether they are random."""
     rows = rows[:: len(rows) // 5000 + 1]
     outputs = [encode(row).split() for row in rows]
@@ -30,7 +33,7 @@ def describe(rows: list[Row], encode: Callable[[Row], str]) -> Record:
     names = {word for _, word in pairs if word.isdecimal()}
     numbers = {"names": sorted(names), "after": sorted(before_numbers - before_others)}
     is_random = are_random(rows, [row.lf.split() for row in rows]) and are_random(rows, outputs)
-    return {"numbers": numbers, "random_variables": is_random}
+    return numbers, is_random
 
 
 def are_random(rows: list[Row], outputs: list[list[str]]) -> bool:
@@ -66,16 +69,16 @@ class Numbers(NamedTuple):
         return Numbers(after, sorted(whole), sorted({tokens[0] for tokens in spellings} - whole))
 
 
-def rule(numbers: Numbers, base: Rule, pool: bool = True) -> Rule:
+def rule(numbers: Numbers, base: "Rule", pool: bool = True) -> "Rule":
     """`base` chooses each token. Where it writes a number, this chooses which.
 
     Without `pool` it is the control: the likeliest number that has a token of its own.
     """
     firsts = sorted(numbers.whole + numbers.shared)  # the first token of each number
-    is_whole = torch.tensor([token in numbers.whole for token in firsts])
-    used_by_row: dict[int, Tensor] = defaultdict(lambda: torch.zeros(len(firsts), dtype=torch.bool))
+    is_whole = np.array([token in numbers.whole for token in firsts])
+    used_by_row: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(len(firsts), dtype=bool))
 
-    def name(p: Tensor, used: Tensor) -> int:
+    def name(p: np.ndarray, used: np.ndarray) -> int:
         """Given each first token's share of the numbers' probability."""
         if not pool:
             return int((p * is_whole).argmax())
@@ -85,9 +88,9 @@ def rule(numbers: Numbers, base: Rule, pool: bool = True) -> Rule:
         is_new = p[~used].sum() > (p * used).max()
         return int((p * (free if is_new else used)).argmax())
 
-    def choose(logits: Tensor, rows: list[int], outputs: list[list[int]]) -> list[int]:
+    def choose(logits: "Tensor", rows: list[int], outputs: list[list[int]]) -> list[int]:
         tokens = base(logits, rows, outputs)
-        p = logits[:, firsts].float().softmax(-1).cpu()  # (rows, numbers)
+        p = logits[:, firsts].float().softmax(-1).cpu().numpy()  # (rows, numbers)
         for i, row in enumerate(rows):
             if outputs[row] and outputs[row][-1] in numbers.after and tokens[i] in firsts:
                 chosen = name(p[i], used_by_row[row])

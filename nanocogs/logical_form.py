@@ -1,18 +1,17 @@
-"""More about logical forms than the paper's metric needs: partial credit, the difference between two, and terms."""
+"""More about logical forms than the paper's metric needs: partial credit, and the difference between two."""
 
 import heapq
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from data import Conjunct, Row, is_variable, parse, squeeze, variables
+from data import Conjunct, Row, parse, variables
 from evaluate import exact_match as exact_match
 from evaluate import lower
-from nanocogs.results import Verdict
+from nanocogs.scores import Verdict
+from nanocogs.settings import Metric
 
 RIVALS = 32  # of many conjuncts with one predicate, so many are tried as the partner of each
-_TERM = re.compile(r"(?s)[^\s(),]*\s*\(.*\)")  # answer ( size ( m0 ) ), or as in Lisp, ( answer ( size m0 ) )
-_CLOSING = {"(": ")", "[": "]", "{": "}"}
 
 
 def spell(conjunct: Conjunct) -> str:
@@ -37,104 +36,22 @@ def distinct(rows: Sequence[Row]) -> list[Row]:
     return list(first.values())
 
 
-def relative_depth(lf: str) -> int:
-    """Walk down from each noun that has a relative clause, never back to a node, and count the clauses entered."""
-    below = defaultdict(list)
-    nouns = set()
-    for predicate, arguments in parse(lf):
-        if len(arguments) > 1 and is_variable(arguments[-1]):
-            opens_clause = predicate.split(".")[-1] == "nmod"
-            below[arguments[0]].append((opens_clause, arguments[-1]))
-            if opens_clause:
-                nouns.add(arguments[0])
-    deepest = 0
-    for noun in nouns:
-        level = {noun: 0}
-        queue = [noun]
-        for node in queue:
-            for opens_clause, child in below[node]:
-                if child not in level:
-                    level[child] = level[node] + opens_clause
-                    queue.append(child)
-        deepest = max(deepest, *level.values())
-    return deepest
-
-
-# ---------------------------------------------------------------- outputs that are no LFs
-
-
-def why_not_the_string(gold: str, prediction: str) -> str:
-    """For gold that is no LF: a bracketed term, or any other text."""
-    if _balanced(gold) and not _balanced(prediction):
-        return "unbalanced brackets"
-    if _TERM.fullmatch(gold.strip()) and _balanced(gold):
-        if "(" not in prediction:
-            return "ill-formed"
-        a, b = _as_calls(gold), _as_calls(prediction)
-        if _arguments_sorted(a) == _arguments_sorted(b):
-            return "arguments in another order"
-        return "wrong argument" if _functions(a) == _functions(b) else "wrong function"
-    extra_words = len(prediction.split()) - len(gold.split())
-    if extra_words == 0:
-        return "wrong word"
-    return "too long" if extra_words > 0 else "too short"
-
-
-def _balanced(text: str) -> bool:
-    awaited = []
-    for character in text:
-        if character in _CLOSING:
-            awaited.append(_CLOSING[character])
-        elif character in _CLOSING.values() and (not awaited or awaited.pop() != character):
-            return False
-    return not awaited
-
-
-def _as_calls(term: str) -> str:
-    """As f(a,g(b)), whether it was written so or as in Lisp."""
-    if term.lstrip().startswith("("):
-        words = re.sub(r"\(\s*([^\s()]*)", r" \1( ", term).split()  # ( f a b ) -> f( a b )
-        return ",".join(words).replace("(,", "(").replace(",)", ")")
-    return squeeze(term)
-
-
-def _functions(term: str) -> Counter[str]:
-    """The names that stand before an opening bracket."""
-    return Counter(re.split("[,)=]", before)[-1] for before in term.split("(")[:-1])
-
-
-def _arguments_sorted(term: str) -> list[str]:
-    """A balanced term, with the arguments of each function in alphabetical order."""
-    calls = [[""]]  # for each bracket that is open, the arguments so far
-    for token in re.split("([(),])", term):
-        if token == "(":
-            calls.append([""])
-        elif token == ",":
-            calls[-1].append("")
-        elif token == ")":
-            arguments = ",".join(sorted(calls.pop()))
-            calls[-1][-1] += f"({arguments})"
-        else:
-            calls[-1][-1] += token
-    return calls[0]
-
-
 # ---------------------------------------------------------------- the difference between two LFs
 
 
-def explain_misses(misses: Sequence[Verdict], count: int, ignore_case: bool, metric: str) -> list[dict[str, str]]:
+def explain_misses(verdicts: Sequence[Verdict], count: int, metric: Metric) -> list[dict[str, str]]:
     """Some misses, from the categories in turn. Variables are named as gold's, so only the real difference shows."""
     seen = Counter[str]()
     turns = []
-    for miss in misses:
+    for miss in (verdict for verdict in verdicts if verdict.cause):
         seen[miss.row.category] += 1
         turns.append((seen[miss.row.category], miss))
     explained = []
     for _, (row, prediction, _, cause) in sorted(turns, key=lambda turn: turn[0])[:count]:
         lines = {"sentence": row.sentence, "category": row.category, "cause": cause}
         lines |= {"gold": row.lf, "prediction": prediction}
-        if metric != "string" and parse(row.lf) and parse(prediction):
-            lacking, added = difference(row.lf, prediction, ignore_case)
+        if metric.name != "string" and parse(row.lf) and parse(prediction):
+            lacking, added = difference(row.lf, prediction, metric.ignore_case)
             lines["lacks"] = " AND ".join(map(spell, lacking))
             lines["adds"] = " AND ".join(map(spell, added))
         explained.append(lines)

@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import data
 from data import Row
+from nanocogs import plugins
 from nanocogs.cli import UserError
 from nanocogs.sentences import CLAUSES, ROLES, SIMPLE, Lexicon, Sentence, finish
+from nanocogs.settings import Settings
 
 MASK = "[MASK]"
 DEPTHS = range(1, 13)
-PER_CELL = 100
+PER_CELL = Settings.per_cell
 FAMILIAR = 5  # a slot takes the words that training has there this often, or else its commonest few
 
 
@@ -265,9 +267,7 @@ def lexicon_of(train: list[Row], usable: Callable[[str], bool] = bool) -> Lexico
     if any("x _" in row.lf for row in train[:100]):
         parsed = {row: edges_in_cogs(row) for row in train}
     else:
-        from nanocogs.parsers.tags import edges_by_row
-
-        parsed = edges_by_row(train)
+        parsed = plugins.edges_by_row(train)
     kinds = {}  # of clause, by whether `was` comes before the verb, and by its roles in order
     for kind, pattern in CLAUSES.items():
         slots = pattern.replace("INFINITIVE", "xcomp").replace("CLAUSE", "ccomp").split()

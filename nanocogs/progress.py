@@ -1,31 +1,31 @@
-"""What goes on beside the training loop: its state and checkpoints, its log and progress bar, and Ctrl-C."""
+"""What goes on around the training loop: a run's start and end, its checkpoints, its log and bar, and Ctrl-C."""
 
-import argparse
+import importlib.util
 import json
 import math
 import os
 import signal
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
 from safetensors import safe_open
+from tokenizers import Tokenizer
 from torch import Tensor
 from tqdm import tqdm
 
 import t5_load
+from data import Example
 from model import Model
-from nanocogs import devices, runs
-from nanocogs.cli import RANK, WORLD, UserError, broadcast, duration, gather, is_out_of_memory, notice
-from nanocogs.files import Record, write_text
+from nanocogs import devices, hub, run_folder
+from nanocogs.cli import RANK, WORLD, UserError, again, broadcast, duration, gather, is_out_of_memory, notice
+from nanocogs.files import write_text
+from nanocogs.runs import Run
 
 LOG_EVERY = 10  # steps
 SAVE_SECONDS = 240
-SaveWeights = Callable[[Path, Model], None]
 
 
 @dataclass
@@ -36,99 +36,111 @@ class State:
     examples_seen: int = 0
     seconds: float = 0.0
     dev_loss: float = math.inf  # of the weights that are kept
+    badness: float = math.inf  # likewise. It is what they were chosen by: unless you change that, their dev loss
     best_step: int = 0
     misses: int = 0  # dev checks since the best
     checked: tuple[int, int] = (0, 0)  # the step, and the tenth of the schedule, of the last dev check
     stopped_by: str = ""
     log: list[dict[str, float]] = field(default_factory=list)
 
-    def facts(self) -> Record:
-        """For the run's record."""
-        facts = {"steps": self.steps, "examples_seen": self.examples_seen, "seconds": round(self.seconds, 1)}
-        if not math.isfinite(self.dev_loss):  # it has not been measured yet
-            return facts
-        return facts | {"dev_loss": self.dev_loss, "best_step": self.best_step, "stopped_by": self.stopped_by}
+    def note(self, run: Run) -> None:
+        """In the run's record."""
+        run.facts = replace(run.facts, steps=self.steps, examples_seen=self.examples_seen)
+        run.facts.seconds = round(self.seconds, 1)
+        if math.isfinite(self.dev_loss):  # or it has not been measured yet
+            run.facts = replace(run.facts, dev_loss=self.dev_loss, best_step=self.best_step, stopped_by=self.stopped_by)
 
 
-def save_checkpoint(
-    run: runs.Run, model: Model, optimizer: Any, best: dict[str, Tensor], state: State, save_weights: SaveWeights | None
-) -> None:
-    """One safetensors file, so loading it runs no code. `save_weights` also writes the model alone, for evaluate.py."""
-    tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
-    tensors |= {f"best/{name}": value for name, value in best.items()}
-    for i, moments in optimizer.state_dict()["state"].items():
-        tensors |= {f"{i}/{name}": value for name, value in moments.items()}
-    if RANK == 0:
-        t5_load.write_tensors(run.folder / runs.CHECKPOINT, tensors, state=json.dumps(asdict(state)))
-    if RANK == 0 and save_weights:
-        older = runs.by_step(run.folder, "unfinished")
-        save_weights(run.folder / f"unfinished-{state.steps}.safetensors", model)
-        for step in older.keys() - {state.steps}:
-            with suppress(PermissionError):  # on Windows, while evaluate.py reads it
-                older[step].unlink()
-    run.save(**state.facts())
-    run.replace_old_run()
+def begin(run: Run, model: Model, tokenizer: Tokenizer, examples: list[Example]) -> None:
+    """Choose the precision, save all that evaluate.py needs beside the weights, and say what lies ahead."""
+    recipe = run.settings.recipe
+    job = run.settings.job
+    device = model.embedding.weight.device
+    kept = run.facts.precision  # by a resumed run
+    if kept and job.precision not in ("auto", kept):
+        raise UserError(f"cannot resume {run.home}: --precision was {kept}, is {job.precision}")
+    precision = broadcast(devices.choose_precision(device, kept or job.precision)) if recipe.epochs else "fp32"
+    run.facts = replace(run.facts, **devices.Machine(device, precision).describe())
+    run.facts.revision = hub.revision(run.settings.model)
+    if RANK == 0 and _has_own_model(run):
+        t5_load.save_config(run.folder, model, tokenizer)
+    if not recipe.epochs:
+        return
+
+    run.facts.planned_steps = recipe.steps(len(examples))
+    if run.is_new:
+        run.facts.full_steps = replace(job.usual, batch_size=recipe.batch_size).steps(len(examples))
+    run.save()
+    if recipe.title == "small":
+        numbers = f"{recipe.epochs} epochs, batches of {recipe.batch_size}, lr {recipe.lr}"
+        notice(f"a small set, so not the paper's recipe: {numbers}")
+    parameters = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    size = f"{parameters:,} parameters on {len(examples):,} rows of {run.facts.data['name']}"
+    notice(
+        f"training {size}, for at most {run.facts.planned_steps:,} steps on {device} in {precision}, into {run.home}"
+    )
 
 
-def load_checkpoint(run: runs.Run, model: Model, optimizer: Any) -> tuple[State, dict[str, Tensor]]:
-    """Restore the model and the optimizer, if the run has a checkpoint. Returns the state, and the best weights."""
-    path = run.folder / runs.CHECKPOINT
-    if not broadcast(path.exists()):
-        return State(), {}
-    groups: dict[str, dict[str, Tensor]] = {"best": {}}
-    for key, tensor in t5_load.read_tensors(path).items():
-        group, _, name = key.partition("/")
-        groups.setdefault(group, {})[name] = tensor.clone()  # or the mapped file could not be replaced
-    try:
-        with safe_open(path, "pt") as file:
-            state = State(**json.loads(file.metadata()["state"]))
-        model.load_state_dict(groups.pop("model"))
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"{path} is not a checkpoint of this model") from error
-    best = groups.pop("best")
-    moments = {int(i): group for i, group in groups.items()}
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-    notice(f"resuming at step {state.steps}")
-    return state, best
+def finish(run: Run, model: Model, state: State) -> None:
+    """Save the weights, and call the run finished."""
+    if RANK == 0 and _has_own_model(run):
+        t5_load.save_weights(run.folder / t5_load.WEIGHTS, model)
+    state.note(run)
+    run.finish()
+
+
+def _has_own_model(run: Run) -> bool:
+    """One that is only measured is not copied, unless it is a BERT."""
+    return run.settings.recipe.epochs > 0 or run.settings.arch == "bert"
 
 
 class Monitor(ExitStack):
-    """Around the loop: keeps the time, the log and the user up to date, and notes Ctrl-C and SIGTERM."""
+    """Around the loop: keeps the time, the log, the checkpoint and the user up to date, and notes Ctrl-C and SIGTERM.
 
-    def __init__(self, model: Model, run: runs.Run, state: State, args: argparse.Namespace) -> None:
+    `state` and `best` are the checkpoint's, if the run has one. The model and the optimizer are then restored too.
+    """
+
+    def __init__(self, run: Run, model: Model, optimizer: torch.optim.Optimizer) -> None:
         super().__init__()
-        self.model = model
-        self.max_tokens = args.max_tokens
         self.run = run
-        self.state = state
-        self.save_every = args.save_every
-        self.saved_at = state.seconds
-        self.zero = time.monotonic() - state.seconds
-        self.first_step = state.steps + 1
-        self.next_line = state.seconds + 10  # when a log file, which has no bar, hears from us next
+        self.job = run.settings.job
+        self.model = model
+        self.optimizer = optimizer
+        self.state = State()
+        self.best: dict[str, Tensor] = {}  # the weights that are kept
+        if self.job.tensorboard and not importlib.util.find_spec("tensorboard"):
+            raise UserError("--tensorboard needs the tensorboard package: pip install tensorboard")
+        if broadcast((run.folder / run_folder.CHECKPOINT).exists()):
+            self._load_checkpoint()
+        if RANK == 0:  # rows from after the checkpoint are dropped, as their steps come again
+            write_text(run.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in self.state.log))
+
+        self.saved_at = self.state.seconds
+        self.zero = time.monotonic() - self.state.seconds
+        self.first_step = self.state.steps + 1
+        self.next_line = self.state.seconds + 10  # when a log file, which has no bar, hears from us next
         self.losses: list[Tensor] = []  # since the last row of the log
-        self.caught = 0  # a signal that this process has caught
-        self.signal = 0  # one that any process had caught by the end of the last step
-        self.board = self._tensorboard() if args.tensorboard and RANK == 0 else None
+        self.board: Any = None
+        self.rows_on_board = len(self.state.log)
         layout = "{percentage:3.0f}%|{bar:10}| {desc}"
         self.bar = self.enter_context(tqdm(total=1.0, bar_format=layout, miniters=0, disable=True if RANK else None))
+        self.caught = 0  # a signal that this process has caught
         for code in signal.SIGINT, signal.SIGTERM:
             self.callback(signal.signal, code, signal.signal(code, self._catch))
-        if RANK == 0:  # rows from after the checkpoint are dropped, as their steps come again
-            write_text(run.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in state.log))
 
     def __exit__(self, *exception: Any) -> None:
+        error = exception[1]
+        self._update_board(is_last=not error)
         super().__exit__(*exception)
-        if exception[1] and is_out_of_memory(exception[1]):
-            fewer = max(1, devices.micro_batch_limits(self.model, self.max_tokens)[0] // 2)
-            raise UserError(f"out of memory: repeat the command with --resume, and --max-tokens {fewer}")
+        if error and is_out_of_memory(error):
+            fewer = max(1, devices.micro_batch_limits(self.model, self.job.max_tokens)[0] // 2)
+            raise UserError(f"out of memory; try again with: {self._again('--max-tokens', fewer)}")
+        if self.caught and not error:  # it came after the last step's check
+            signal.raise_signal(self.caught)
 
-    def _tensorboard(self) -> Any:
-        try:
-            from torch.utils.tensorboard import SummaryWriter
-        except ImportError as error:
-            raise UserError("--tensorboard needs the tensorboard package: pip install tensorboard") from error
-        return self.enter_context(SummaryWriter(self.run.home / "tensorboard", purge_step=self.first_step))
+    def _again(self, *flags: object) -> str:
+        """Until a run under --overwrite has weights, --resume would take up the old one."""
+        return again(*flags, "--overwrite" if self.run.is_staged else "--resume")
 
     def _catch(self, code: int, _: object) -> None:
         if code == signal.SIGINT == self.caught and WORLD == 1:  # torchrun passes one Ctrl-C on as two
@@ -137,59 +149,135 @@ class Monitor(ExitStack):
             os.write(2, b"\nending this step to save it, which can take a minute; Ctrl-C again keeps the last save\n")
         self.caught = code
 
-    def end_step(self, loss: Tensor) -> float:
-        """Returns the seconds of training so far. Processes differ in their clocks and signals, and agree here."""
-        self.losses.append(loss)
-        reports = gather((time.monotonic() - self.zero, self.caught))
-        self.signal = max(code for _, code in reports)
-        return max(seconds for seconds, _ in reports)
+    def seconds(self) -> float:
+        """Of training so far. Processes differ in their clocks, and agree here."""
+        return max(gather(time.monotonic() - self.zero))
 
-    def checkpoint_due(self) -> bool:
-        if self.save_every:
-            return bool(self.signal) or self.state.steps % self.save_every == 0
-        return bool(self.signal) or self.state.seconds - self.saved_at > SAVE_SECONDS
+    def keep(self, dev_loss: float, badness: float) -> None:
+        """The model's present weights are the best so far."""
+        self.state.dev_loss = dev_loss
+        self.state.badness = badness
+        self.state.best_step = self.state.steps
+        self.state.misses = 0
+        self.best.clear()  # first, so that two copies are never held
+        self.best |= {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
 
-    def log(self, lr: float, progress: float, dev_loss: float | None) -> None:
-        """Reading a loss makes the host wait for a GPU, so most steps only keep it. No step is saved unread."""
+    def end_step(self, loss: Tensor, lr: float, progress: float, dev_loss: float | None) -> None:
+        """Log it, and save what is due, once its loss is known to be finite. After a signal, exit."""
         state = self.state
-        due = state.steps % LOG_EVERY == 0 or state.steps == self.first_step
-        if due or dev_loss is not None or self.checkpoint_due():
+        self.losses.append(loss)
+        caught = max(gather(self.caught))
+        is_time = state.seconds - self.saved_at > SAVE_SECONDS
+        if self.job.save_every:
+            is_time = state.steps % self.job.save_every == 0
+        is_logged = state.steps % LOG_EVERY == 0 or state.steps == self.first_step or dev_loss is not None
+        if is_logged or is_time or caught:
             self._write_row(lr, dev_loss)
+        self._show(loss, progress, dev_loss)
+
+        if dev_loss is not None and self.job.snapshots:
+            self._save_weights("snapshot")
+        if caught or (is_time and not state.stopped_by):
+            self._save_checkpoint()
+        self._update_board()
+        if caught:
+            notice(f"stopped and saved at step {state.steps}. To go on: {self._again()}")
+            gather(None)  # torchrun kills the rest when one process leaves: wait for the writer
+            raise SystemExit(128 + caught)
+
+    def _show(self, loss: Tensor, progress: float, dev_loss: float | None) -> None:
+        """Reading a loss makes the host wait for a GPU, so there most steps show nothing."""
+        state = self.state
+        is_line_due = state.seconds > self.next_line
+        if self.losses and not (loss.is_cpu or is_line_due):
+            return
         left = state.seconds / progress - state.seconds
-        status = f"step {state.steps}, loss {state.log[-1]['loss']:.4f} nats a token, {duration(left)} left"
+        status = f"step {state.steps}, loss {sum(gather(loss.item())):.4f} nats a token, {duration(left)} left"
         self.bar.set_description_str(status, refresh=False)
         self.bar.update(progress - self.bar.n)
+        if is_line_due:
+            self.next_line = state.seconds + min(state.seconds, 300)
         if dev_loss is not None:
             self.bar.clear()
             notice(f"{status}; dev loss {dev_loss:.4g}")
-        elif self.bar.disable and state.seconds > self.next_line:
-            self.next_line = state.seconds + min(state.seconds, 300)
+        elif is_line_due and self.bar.disable:
             notice(status)
-        if state.steps == 2 and left > 7200 and self.run.record["device"] == "cpu":
+        if state.steps == 2 and left > 7200 and loss.is_cpu:
             self.bar.clear()
-            notice(f"On this CPU the run needs about {duration(left)}. For a quick look: --minutes 30 --out runs/quick")
+            quick = again("--minutes", 30, "--out", "runs/quick")
+            notice(f"On this CPU the run needs about {duration(left)}. For a quick look: {quick}")
 
     def _write_row(self, lr: float, dev_loss: float | None) -> None:
+        """Its loss is the mean since the last row."""
         state = self.state
         loss = sum(gather(torch.stack(self.losses).mean().item()))
         self.losses = []
         if not math.isfinite(loss + (dev_loss or 0)):
-            self.run.save(diverged=True)
-            raise UserError(f"the loss is not finite by step {state.steps}: go on with --resume and a lower --lr")
-        measures = {"lr": lr, "loss": loss} | ({} if dev_loss is None else {"dev_loss": dev_loss})
-        state.log.append({"step": state.steps, "examples": state.examples_seen, "seconds": round(state.seconds, 1)})
-        state.log[-1] |= measures
+            self.run.more["diverged"] = True
+            self.run.save()
+            lower = self._again("--lr", f"{self.run.settings.recipe.lr / 3:.2g}")
+            raise UserError(f"the loss is not finite by step {state.steps}; go on at a lower rate, as with: {lower}")
+        row = {"step": state.steps, "examples": state.examples_seen, "seconds": round(state.seconds, 1)}
+        row |= {"lr": lr, "loss": loss}
+        if dev_loss is not None:
+            row["dev_loss"] = dev_loss
+        state.log.append(row)
         if RANK == 0:
             with open(self.run.folder / "metrics.jsonl", "a") as file:
-                file.write(json.dumps(state.log[-1]) + "\n")
-        if self.board:
-            for name, value in measures.items():
-                self.board.add_scalar(name, value, state.steps)
+                file.write(json.dumps(row) + "\n")
 
-    def saved(self) -> None:
-        """A checkpoint has been written. After a signal, exit."""
-        self.saved_at = self.state.seconds
-        if self.signal:
-            notice(f"stopped and saved at step {self.state.steps}; repeat the command with --resume to go on")
-            gather(None)  # torchrun kills the rest when one process leaves: wait for the writer
-            raise SystemExit(128 + self.signal)
+    def _update_board(self, is_last: bool = False) -> None:
+        """TensorBoard's file cannot move while it is open, so a run under --overwrite waits until it has moved in."""
+        run = self.run
+        if not self.job.tensorboard or RANK != 0 or run.stage or (run.is_staged and not is_last):
+            return
+        if not self.board:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self.board = self.enter_context(SummaryWriter(run.folder / "tensorboard", purge_step=self.first_step))
+        for row in self.state.log[self.rows_on_board :]:
+            for name in row.keys() & {"lr", "loss", "dev_loss"}:
+                self.board.add_scalar(name, row[name], row["step"])
+        self.rows_on_board = len(self.state.log)
+
+    def _save_weights(self, kind: str) -> None:
+        """The model alone, for evaluate.py."""
+        if RANK == 0 and self.run.settings.kind == "parser" and not self.run.stage:
+            t5_load.save_weights(self.run.folder / f"{kind}-{self.state.steps}.safetensors", self.model)
+
+    def _save_checkpoint(self) -> None:
+        """One safetensors file, so loading it runs no code."""
+        run = self.run
+        state = self.state
+        tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        tensors |= {f"best/{name}": value for name, value in self.best.items()}
+        for i, moments in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"{i}/{name}": value for name, value in moments.items()}
+        if RANK == 0:
+            t5_load.write_tensors(run.folder / run_folder.CHECKPOINT, tensors, state=json.dumps(asdict(state)))
+        self._save_weights("unfinished")
+        state.note(run)
+        run.save()
+        self.saved_at = state.seconds
+        for step, path in run_folder.by_step(run.folder, "unfinished").items():  # last: see parsing.steady
+            if RANK == 0 and step != state.steps:
+                with suppress(PermissionError):  # on Windows, while evaluate.py reads it
+                    path.unlink()
+
+    def _load_checkpoint(self) -> None:
+        path = self.run.folder / run_folder.CHECKPOINT
+        groups: dict[str, dict[str, Tensor]] = {"best": {}}
+        for key, tensor in t5_load.read_tensors(path).items():
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = tensor.clone()  # or the mapped file could not be replaced
+        try:
+            with safe_open(path, "pt") as file:
+                state = json.loads(file.metadata()["state"])
+            self.state = State(**{"badness": state["dev_loss"]} | state)
+            self.model.load_state_dict(groups.pop("model"))
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise UserError(f"{path} is not a checkpoint of this model") from error
+        self.best = groups.pop("best")
+        moments = {int(i): group for i, group in groups.items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        notice(f"resuming at step {self.state.steps}")

@@ -16,11 +16,14 @@ import t5_load
 import train_mlm
 import train_seq2seq
 from model import T5, Bert, BertConfig, T5Config
+from nanocogs import stored
 from nanocogs.cli import UserError
 from nanocogs.datasets import builtin
 from nanocogs.files import tsv
 from nanocogs.hub import fetch
 from nanocogs.parsers.word_level import word_tokenizer
+from nanocogs.scores import Gold
+from nanocogs.settings import Metric
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests/cases"
@@ -64,6 +67,11 @@ def hub(name):
 
 def args(*values):
     return [str(value) for value in values]
+
+
+def write_verdicts(path, verdicts):
+    """As --verdicts does."""
+    stored.write_verdicts(path, [evaluate.summarize(Gold(data.Source("mine"), Metric("string")), verdicts)])
 
 
 def script(name, *flags):

@@ -21,12 +21,14 @@ class OnGpu(TorchFunctionMode):
         self.storages = weakref.WeakSet()
 
     def has(self, tensor):
-        return tensor.untyped_storage() in self.storages
+        with torch._C.DisableTorchFunctionSubclass():  # or else a trimmed model's logits would be widened
+            return not tensor.is_sparse and tensor.untyped_storage() in self.storages
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and not x.is_sparse]
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        tensors = [x for x in tensors if type(x) is not torch.Tensor or not x.is_sparse]
         on_gpu = any(map(self.has, tensors))
         if on_gpu and name in ("device", "is_cuda", "is_cpu"):
             return {"device": GPU, "is_cuda": True, "is_cpu": False}[name]
@@ -49,7 +51,8 @@ class OnGpu(TorchFunctionMode):
     def placed(self, result, on_gpu):
         for tensor in tree_leaves(result) if on_gpu else ():
             if isinstance(tensor, torch.Tensor):
-                self.storages.add(tensor.untyped_storage())
+                with torch._C.DisableTorchFunctionSubclass():
+                    self.storages.add(tensor.untyped_storage())
         return result
 
 

@@ -57,7 +57,7 @@ def test_a_t5_run_holds_no_weights_and_scores_probes_as_it_did(real_tokens_t5, t
     train_mlm.main(args("--arch", "t5", "--model", real_tokens_t5, "--data", folder))
     made = Path(f"runs/mlm-{real_tokens_t5.name}-data-seed0")
     assert not list(made.glob("*.safetensors"))
-    (stored, _) = train_mlm.bits_at(runs.summary(made)["surprisal"], ("example_subject", 1))
+    (stored, _) = runs.summary(made)["surprisal"]["generated"]["cells"]["example_subject"]["1"]["word"]
     assert stored == pytest.approx(sum(t5_bits(real_tokens_t5, "The cake [MASK] the table burned.", "on")), abs=1e-3)
     Path("p.tsv").write_text("sentence\ttarget\nThe cake [MASK] the table burned .\ton\n")
     assert column(run(capsys, "--run", made, "--probes", "p.tsv")[0]) == pytest.approx([stored], abs=1e-3)
@@ -109,7 +109,7 @@ def test_a_stored_cue_based_run_gives_the_bits_that_it_recorded():
 @pytest.mark.parametrize(
     "flags,message",
     [
-        ("--arch cbr --model BERT", "no use for --model"),
+        ("--arch cbr --model BERT", "--model is of no use"),
         ("--arch cbr --alpha 1", "this data has none"),
         ("--arch t5 --recipe paper", "only the recipe `pretrained`"),
         ("--arch t5 --model BERT", "not a T5"),

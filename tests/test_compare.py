@@ -5,13 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import ROOT, args
+from conftest import ROOT, args, write_verdicts
 
 from data import Row
 from evaluate import judge
 from nanocogs.report.command import main
 from nanocogs.report.compare import difference
-from nanocogs.results import Verdict, write_verdicts
+from nanocogs.scores import Verdict
+from nanocogs.settings import Metric
 
 PLAIN = "gen-limit1"  # the evaluation that the stored run has
 
@@ -39,13 +40,15 @@ def rescored(run, name, **fields):
 def verdicts(path, **right):
     """Twenty rows a category, of which the first so many are right."""
     rows = [(Row(f"={name} {i}", "a ( 1 )", name), i < count) for name, count in right.items() for i in range(20)]
-    write_verdicts(path, [judge(row, "a ( 2 )" if is_right else "b ( 2 )", "semantic") for row, is_right in rows])
+    write_verdicts(
+        path, [judge(row, "a ( 2 )" if is_right else "b ( 2 )", Metric("semantic")) for row, is_right in rows]
+    )
     return path
 
 
 def scored(path, gold, predictions, category="x", metric="semantic", ignore_case=False):
     rows = [Row(f"Secret {i} .", gold, category) for i in range(len(predictions))]
-    write_verdicts(path, [judge(*pair, metric, ignore_case) for pair in zip(rows, predictions, strict=True)])
+    write_verdicts(path, [judge(*pair, Metric(metric, ignore_case)) for pair in zip(rows, predictions, strict=True)])
     return path
 
 

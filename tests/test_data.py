@@ -31,7 +31,7 @@ def server(tmp_path, monkeypatch):
             body = self.server.files.get(self.path) or FILES[self.path.removeprefix("/cogs/").removesuffix(".tsv")]
             if fault == "silent":
                 return release.wait()
-            self.send_response(404 if fault == "missing" else 200)
+            self.send_response({"missing": 404, "throttled": 429, "busy": 503}.get(fault, 200))
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write({"short": body[:20], "changed": body.upper()}.get(fault, body))
@@ -79,6 +79,15 @@ def test_only_data_that_was_not_named_falls_back(server, capsys):
     dataset = data.find(None, "cogs")
     assert (dataset.name, dataset.benchmark) == ("builtin", None)
     assert "404" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("fault,status", [("throttled", "429"), ("busy", "503")])
+def test_a_busy_server_is_tried_again_and_is_no_lack_of_network(server, fault, status):
+    server.faults = [fault] * 9
+    with pytest.raises(UserError, match=status):
+        data.find(None, "cogs")
+    server.faults = [fault] * (downloads.ATTEMPTS - 1)
+    assert data.find(None, "cogs").name == "cogs"
 
 
 def test_a_local_copy_comes_first_and_is_not_held_to_its_check_sums(server, tmp_path, monkeypatch):
@@ -208,4 +217,4 @@ def test_words_are_cut_at_punctuation_and_never_at_a_vowel_sign():
     ],
 )
 def test_only_text_whose_punctuation_stands_apart_is_split(sentences, inputs):
-    assert data.describe([Row(sentence, "x", "all") for sentence in sentences])["inputs"] == inputs
+    assert data.describe([Row(sentence, "x", "all") for sentence in sentences]).inputs == inputs

@@ -13,7 +13,8 @@ import evaluate
 import train_mlm
 import train_seq2seq
 from model import collate, generate
-from nanocogs import parsing, runs
+from nanocogs import fast, runs
+from nanocogs.settings import Decoding, Options
 
 
 class Operations(TorchDispatchMode):
@@ -87,7 +88,7 @@ def test_a_card_without_kernels_is_told_what_to_install(monkeypatch, fails, verb
 
 def test_under_autocast_the_loss_is_in_fp32_and_decoding_casts_each_matrix_once(monkeypatch):
     with pretend_gpu(monkeypatch, capability=(8, 0)), torch.autocast("cuda", torch.bfloat16):
-        model = random_model().to(GPU).eval()
+        model = fast.accelerate(random_model()).to(GPU).eval()
         with Operations() as training:
             model(collate(random_examples(2), GPU))
         with Operations() as decoding:
@@ -101,6 +102,6 @@ def test_the_cache_is_sized_by_the_free_memory(verbatim_run, monkeypatch):
     batches = []
     for gigabytes in 0.02, 0.08:
         with pretend_gpu(monkeypatch, gigabytes):
-            parser = parsing.open_parser(runs.open_parser(verbatim_run), "cuda")
-            batches.append(len(list(parser.batches(["Ada sang ."] * 1000, parsing.Decoding()))))
+            parser = evaluate.load(verbatim_run, Options(device="cuda"))
+            batches.append(len(list(parser.batches(["Ada sang ."] * 1000, Decoding()))))
     assert batches[0] > 3 * batches[1] > 3

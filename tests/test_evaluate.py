@@ -22,6 +22,7 @@ from nanocogs import runs
 from nanocogs.datasets import builtin
 from nanocogs.files import tsv
 from nanocogs.parsers.search import sampler
+from nanocogs.scores import Score
 
 GEN = builtin.corpus()["gen"]
 FEW = "--limit", 1, "--max-length", 30
@@ -219,18 +220,16 @@ def test_metrics_and_errors(score, tmp_path):
     ],
 )
 def test_no_row_of_the_table_repeats_another(categories, shown):
-    result = nanocogs.score([("a", "A", name) for name in categories], ["A"] * len(categories)).result
-    assert [row[0] for row in evaluate.table_4({"": result}).rows] == shown
+    table = str(nanocogs.score([("a", "A", name) for name in categories], ["A"] * len(categories)))
+    assert [line.split()[0] for line in table.splitlines()[3:]] == shown
 
 
 def test_two_decodings_meet_the_papers_figures_in_a_table_of_their_own(capsys):
     rows = [("a", "cat ( 1 ) ; nap ( 2 ) AND agent ( 2 , 1 )", name) for name in ("cp_recursion", "a_to_b")]
     about = {"benchmark": "recogs_v1", "split": "gen"}
-    by_rule = {
-        "greedy": nanocogs.score(rows, ["dog ( 1 )"] * 2).result | about,
-        "fresh": nanocogs.score(rows, [lf for _, lf, _ in rows]).result | about,
-    }
-    evaluate.show(by_rule, [], evaluate.parse_flags([]))
+    greedy = nanocogs.score(rows, ["dog ( 1 )"] * 2).result | about
+    fresh = nanocogs.score(rows, [lf for _, lf, _ in rows]).result | about | {"variables": "fresh"}
+    evaluate.show([Score.from_json(greedy), Score.from_json(fresh)], evaluate.parse_flags([]))
     lines = capsys.readouterr().out.splitlines()
     assert lines[-1].split() == "cp recursion 0.0 100.0 0 10 0 2".split() and "paper T5-base" in lines[-3]
     assert "paper T5-base" not in lines[1] and "fresh variables" in lines[1]

@@ -1,13 +1,18 @@
 """Our BERT and T5 against those of `transformers`, and decoding against its plainest form."""
 
+import shutil
+import subprocess
+import sys
+
 import pytest
 import torch
-from conftest import hub
+from conftest import ROOT, hub
 
+import model
 import t5_load
 from data import EOS, IGNORE, PAD, Example
-from model import T5, Bert, BertConfig, Dropout, T5Config, collate, generate, greedy, pad
-from nanocogs import fast
+from model import T5, Bert, BertConfig, T5Config, collate, generate, greedy, pad
+from nanocogs import fast, guessing
 from nanocogs.parsers.word_level import word_tokenizer
 
 transformers = pytest.importorskip("transformers")
@@ -30,9 +35,9 @@ def assert_same_gradients(ours, theirs):
         torch.testing.assert_close(parameter.grad, expected, atol=2e-5, rtol=1e-3, msg=name)
 
 
-@pytest.mark.parametrize("training", [False, True])  # attention takes another path in each
+@pytest.mark.parametrize("prepare", [torch.nn.Module.train, fast.accelerate])
 @pytest.mark.parametrize("tied,kind", [(True, "relu"), (False, "gated-gelu")])
-def test_t5_logits_and_gradients(tmp_path, tied, kind, training):
+def test_t5_logits_and_gradients(tmp_path, tied, kind, prepare):
     torch.manual_seed(0)
     config = T5Config(
         **SMALL, dropout_rate=0, feed_forward_proj=kind, tie_word_embeddings=tied, scale_decoder_outputs=tied
@@ -44,7 +49,7 @@ def test_t5_logits_and_gradients(tmp_path, tied, kind, training):
     source, labels = pad(sources), pad(targets, IGNORE)
     expected = theirs(input_ids=source, attention_mask=source != 0, labels=labels)
     expected.loss.backward()
-    loss = ours.train(training)(collate(list(map(Example, sources, targets)), CPU)) / sum(map(len, targets))
+    loss = prepare(ours)(collate(list(map(Example, sources, targets)), CPU)) / sum(map(len, targets))
     loss.backward()
     logits = ours.logits(ours.decode(pad([[0, *row[:-1]] for row in targets]), ours.read(source)))
     torch.testing.assert_close(logits[labels != IGNORE], expected.logits[labels != IGNORE], atol=1e-4, rtol=1e-4)
@@ -52,8 +57,8 @@ def test_t5_logits_and_gradients(tmp_path, tied, kind, training):
     assert_same_gradients(ours, theirs)
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_bert_logits_and_gradients(tmp_path, training):
+@pytest.mark.parametrize("prepare", [torch.nn.Module.train, fast.accelerate])
+def test_bert_logits_and_gradients(tmp_path, prepare):
     torch.manual_seed(0)
     sizes = dict(hidden_size=24, num_hidden_layers=2, num_attention_heads=3, intermediate_size=40)
     config = transformers.BertConfig(vocab_size=50, **sizes, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
@@ -61,7 +66,7 @@ def test_bert_logits_and_gradients(tmp_path, training):
     for parameter in theirs.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)  # fresh biases and norms are all alike
     theirs.save_pretrained(tmp_path)
-    ours, sources = t5_load.load_bert(str(tmp_path)).train(training), random_rows(150, 7)
+    ours, sources = prepare(t5_load.load_bert(str(tmp_path))), random_rows(150, 7)
     targets = [[token if i % 3 == 0 else IGNORE for i, token in enumerate(row)] for row in random_rows(150, 7)]
     source, batch = pad(sources), collate(list(map(Example, sources, targets)), CPU)
     expected = theirs(input_ids=source, attention_mask=source != 0, labels=pad(targets, IGNORE))
@@ -75,7 +80,7 @@ def test_dropout_stands_where_the_reference_has_it(tmp_path, monkeypatch):
     """With dropout replaced on both sides by one function that is not linear, each place leaves its mark."""
     torch.manual_seed(0)
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p=0.5, training=True, inplace=False: x + x.tanh() * p)
-    monkeypatch.setattr(Dropout, "forward", lambda self, x: x + x.tanh() * self.p)
+    monkeypatch.setattr(fast, "dropout", lambda x, p: x + x.tanh() * p)
     bert = Bert(BertConfig(50, hidden_size=24, hidden_dropout_prob=0.3))
     for ours, reference in (T5(T5Config(**SMALL)), "T5ForConditionalGeneration"), (bert, "BertForMaskedLM"):
         t5_load.save(tmp_path, ours, word_tokenizer([]))
@@ -83,12 +88,12 @@ def test_dropout_stands_where_the_reference_has_it(tmp_path, monkeypatch):
         source, target = random_rows(9, 9)
         expected = theirs(input_ids=pad([source]), labels=pad([target])).loss
         torch.testing.assert_close(
-            ours.train()(collate([Example(source, target)], CPU)) / 9, expected, atol=2e-6, rtol=0
+            fast.accelerate(ours).train()(collate([Example(source, target)], CPU)) / 9, expected, atol=2e-6, rtol=0
         )
 
 
 def test_dropout_rate_scale_and_seed():
-    layer, ones = Dropout(0.1), torch.ones(999, 1001)
+    layer, ones = fast.Dropout(0.1), torch.ones(999, 1001)
     torch.manual_seed(1)
     first, second = layer(ones), layer(ones)
     torch.manual_seed(1)
@@ -129,7 +134,7 @@ def test_pretrained_t5(name, parameters):
     sources = [tokenizer.encode(sentence).ids for sentence in SENTENCES]
     source = pad(sources)
     generated = theirs.generate(input_ids=source, attention_mask=source != 0, max_new_tokens=30, do_sample=False)
-    outputs = generate(ours, sources, [30, 30])
+    outputs = generate(fast.accelerate(ours), sources, [30, 30])
     assert all(len(output) > 3 and output[-1] == EOS for output in outputs)
     assert pad(outputs).tolist() == generated[:, 1:].tolist()
     expected = theirs(input_ids=source, attention_mask=source != 0, decoder_input_ids=generated).logits
@@ -158,10 +163,10 @@ def writer():
 
 
 @torch.no_grad()
-def uncached(model, source, limit):
+def uncached(t5, source, limit):
     tokens = [PAD]
     while len(tokens) <= limit and tokens[-1] != EOS:
-        tokens.append(model.logits(model.decode(pad([tokens]), model.read(pad([source]))))[0, -1].argmax().item())
+        tokens.append(t5.logits(t5.decode(pad([tokens]), t5.read(pad([source]))))[0, -1].argmax().item())
     return tokens[1:]
 
 
@@ -183,13 +188,27 @@ def test_guessing_saves_steps_and_changes_nothing_under_any_rule(writer, monkeyp
         alone = [generate(writer, [source], [limit]) for source, limit in zip(sources, limits, strict=True)]
         return alone, generate(writer, sources, limits), generate(writer, sources[:2], limits[:2], with_memory())
 
-    monkeypatch.setattr(fast, "CONTEXT", context)
+    monkeypatch.setattr(guessing, "CONTEXT", context)
     sources = [torch.randint(2, 12, (n,)).tolist() for n in range(1, 9)]
     limits = list(range(60, 68))
     steps = []
     writer.decoder.register_forward_hook(lambda *_: steps.append(1))
-    guessed = write()
-    with_guesses = len(steps)
-    monkeypatch.setattr(fast, "GUESS_TOKENS", 0)
-    assert write() == guessed
-    assert with_guesses < 0.9 * (len(steps) - with_guesses)
+    plain = write()
+    without_guesses = len(steps)
+    fast.accelerate(writer)
+    assert write() == plain
+    assert len(steps) - without_guesses < 0.9 * without_guesses
+
+
+def test_the_file_stands_alone_and_compiles_without_a_break(tmp_path):
+    shutil.copy(ROOT / "model.py", tmp_path)
+    code = """
+import torch, model
+t5 = model.T5(model.T5Config(50, 16, 4, 32, 2, 2, 2, dropout_rate=0))
+batch = model.collate([([5, 6, 1], [7, 1]), ([8, 1], [9, 4, 1])], torch.device("cpu"))
+torch.testing.assert_close(torch.compile(t5, fullgraph=True, backend="eager")(batch), t5(batch))
+assert len(model.generate(t5, [[5, 6, 1]], [3])[0]) <= 3
+assert {type(layer).__module__.split(".")[0] for layer in t5.modules()} == {"model", "torch"}
+"""
+    subprocess.run([sys.executable, "-E", "-c", code], cwd=tmp_path, check=True)
+    assert (model.PAD, model.EOS, model.IGNORE) == (PAD, EOS, IGNORE)  # data.py has them too

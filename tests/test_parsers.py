@@ -24,7 +24,7 @@ def test_a_baselines_batch_is_decoded_as_each_row_is_without_a_state(module, bui
         torch.nn.init.normal_(parameter, std=0.5)
     for source, limit, written in zip(sources, limits, generate(model, sources, limits), strict=True):
         fed = torch.tensor([[PAD, *written[:-1]]])
-        logits = model.logits(model.step(fed, model.begin(torch.tensor([source]), limit)))
+        logits = model.step(fed, model.begin(torch.tensor([source]), limit))
         assert logits[0].argmax(-1).tolist() == written and (len(written) == limit or written[-1] == EOS)
     alone = [search.beam_search(model, [source], [limit], 3)[0] for source, limit in zip(sources, limits, strict=True)]
     assert search.beam_search(model, sources, limits, 3) == alone
@@ -77,7 +77,7 @@ def test_beams_give_what_transformers_gives(model, tmp_path, width):
 def test_a_trimmed_row_sees_only_trainings_tokens_and_its_own(model):
     sources = [[token] * 3 for token in range(3, 12)]
     narrowed = trimming.Narrowed(model, [0, 2], sources)
-    by_rule = generate(narrowed, sources, [9] * 9, narrowed.restrict(greedy))
+    by_rule = generate(narrowed, sources, [9] * 9)
     for outputs in by_rule, search.beam_search(narrowed, sources, [9] * 9, 2):
         assert all(set(output) <= {0, 2, source[0]} for source, output in zip(sources, outputs, strict=True))
         assert any(source[0] in output for source, output in zip(sources, outputs, strict=True))
@@ -85,8 +85,8 @@ def test_a_trimmed_row_sees_only_trainings_tokens_and_its_own(model):
 
 def test_the_numbers_that_share_a_piece_are_found_from_the_tokenizer():
     codec = Codec(t5_load.load_tokenizer(hub("google-t5/t5-small")))
-    described = fresh_variables.describe([Row("", f"owl ( {n} , {n} )", "") for n in range(60)], lambda row: row.lf)
-    numbers = fresh_variables.Numbers.of(described["numbers"], codec)
+    described, _ = fresh_variables.describe([Row("", f"owl ( {n} , {n} )", "") for n in range(60)], lambda row: row.lf)
+    numbers = fresh_variables.Numbers.of(described, codec)
     assert len(numbers.whole) == 56 and numbers.shared == [codec.word("0")[0]] == [codec.word("59")[0]]
 
 
@@ -94,7 +94,7 @@ def test_the_numbers_that_share_a_piece_are_found_from_the_tokenizer():
 def test_variables_are_random_unless_they_follow_the_words_or_their_own_order(numbers, is_random):
     sentences = "The owl sang .", "Then the owl sang .", "owl sang ."
     rows = [Row(sentence, f"owl ( {n} ) ; sing ( 40 )", "") for sentence, n in zip(sentences, numbers, strict=True)]
-    assert fresh_variables.describe(rows, lambda row: row.lf)["random_variables"] == is_random
+    assert fresh_variables.describe(rows, lambda row: row.lf)[1] == is_random
 
 
 @pytest.mark.parametrize(
@@ -117,8 +117,8 @@ def test_unused_numbers_compete_as_one(shares, fresh, control):
 
 def test_the_ratio_of_used_to_unused_numbers():
     """Token 2 is a bracket, and 3 to 5 are numbers, whose odds the model always puts at 6:2:1."""
-    model = SimpleNamespace(embedding=torch.nn.Embedding(1, 1), begin=lambda *_: None, step=lambda ids, _: ids)
-    model.logits = lambda x: torch.tensor([1, 1, 1, 6.0, 2, 1]).log().expand(len(x), -1)
+    model = SimpleNamespace(embedding=torch.nn.Embedding(1, 1), begin=lambda *_: None)
+    model.step = lambda ids, _: torch.tensor([1, 1, 1, 6.0, 2, 1]).log().expand(*ids.shape, -1)
     example = [9, EOS], [2, 3, 2, 3, 2, 4, EOS]  # only the 4 is a new name after another
     ratio = search.used_number_ratio(model, [example], fresh_variables.Numbers({2}, [3, 4, 5], []))
     assert ratio == pytest.approx(6 / 1.5)

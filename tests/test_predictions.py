@@ -7,14 +7,15 @@ import subprocess
 import sys
 
 import pytest
-from conftest import CASES, ROOT, args, outside_check, real
+from conftest import CASES, ROOT, args, outside_check, real, write_verdicts
 
 import evaluate
 from data import Row
-from nanocogs import downloads, results
+from nanocogs import downloads
 from nanocogs.cli import UserError
 from nanocogs.datasets import builtin, joining, predictions
 from nanocogs.files import tsv
+from nanocogs.scores import Verdict
 
 GOLD = [
     ("A heron yawned .", "heron ( x _ 1 ) AND yawn . agent ( x _ 2 , x _ 1 )", "plain"),
@@ -358,8 +359,8 @@ def test_verdicts_come_back_as_they_were(tmp_path):
     rng = random.Random(0)
     texts = ["-5", "'-5", "=SUM(1)", 'a\t"b"\nc\td', '"hi"']
     texts += ["".join(rng.choices("'=+-@ \n5a", k=6)).strip() + "5" for _ in range(200)]
-    verdicts = [results.Verdict(Row(text, text, text), text, 0.0, "wrong word") for text in texts]
-    results.write_verdicts(tmp_path / "v.tsv", verdicts)
+    verdicts = [Verdict(Row(text, text, text), text, 0.0, "wrong word") for text in texts]
+    write_verdicts(tmp_path / "v.tsv", verdicts)
     assert joining.read_verdicts(tmp_path / "v.tsv") == verdicts
 
 
@@ -375,4 +376,4 @@ def test_verdicts_from_a_spreadsheet_or_with_a_guard_before_a_number(tmp_path):
 def test_the_column_that_a_pipeline_writes_is_the_prediction(tmp_path):
     (tmp_path / "a.csv").write_text("input,target,generated_text\nhop twice,HOP HOP,HOP HOP\nspin once,SPIN,HOP\n")
     flags = evaluate.parse_flags(["--predictions", str(tmp_path / "a.csv")])
-    assert [verdict.credit for verdict in predictions.score(flags)[0]] == [1, 0]
+    assert [verdict.credit for verdict in predictions.score(flags).verdicts] == [1, 0]

@@ -4,6 +4,7 @@ format1/ is of 3e1e1d3, and the others are named by their commits. They are a fe
 briefly on the builtin corpus. Those called `unfinished` were stopped on the way.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from conftest import ROOT, args
 
 import evaluate
 import nanocogs
+import train_mlm
 import train_seq2seq
-from nanocogs import runs
+from nanocogs import identity, runs
 from nanocogs.report.command import main as report
 
 SAMPLE = "--limit 1 --max-length 40"
@@ -36,17 +38,18 @@ def stored(request, tmp_path, monkeypatch):
         ("d0eb8d3", "verbatim", SAMPLE, NAME),
         ("d0eb8d3", "verbatim", SAMPLE, f"{NAME}-fresh"),
         ("d0eb8d3", "unfinished", f"{SAMPLE} --step 20", f"{NAME}-step20-unfinished"),
+        ("817f6ae", "verbatim", SAMPLE, NAME),
+        ("817f6ae", "verbatim", SAMPLE, f"{NAME}-fresh"),
         ("d0eb8d3", "split-inputs", "", "test"),  # its inputs were cut at punctuation and at vowel signs
     ],
 )
 def test_a_parser_gives_what_it_gave(release, run, flags, name):
     path = Path(run, f"predictions-{name}.tsv")
     before = path.read_text("utf-8")
-    path.unlink()
     evaluate.main(args("--run", run, *flags.split()))
-    but_for_causes = (
-        [line.split("\t")[:5] for line in text.splitlines()] for text in (before, path.read_text("utf-8"))
-    )
+    now = path.with_stem(f"{path.stem}-code{identity.CODE}").read_text("utf-8")
+    assert path.read_text("utf-8") == before  # the release's own stays
+    but_for_causes = ([line.split("\t")[:5] for line in text.splitlines()] for text in (before, now))
     assert next(but_for_causes) == next(but_for_causes)
 
 
@@ -68,6 +71,7 @@ def test_the_cue_based_language_model_gives_what_it_gave(release):
         ("c84d912", "unfinished", "--trim-vocab --max-steps 4 --expose exposure.txt --expose-steps 2", 2, None),
         # These two losses are what d0eb8d3 ended with, left alone.
         ("d0eb8d3", "unfinished", "--lr 0.01 --batch-size 16 --max-steps 24 --trim-vocab", 21, 4.621187),
+        ("817f6ae", "unfinished", "", 21, 4.621187),  # with no flags, its own settings apply
         (
             "d0eb8d3",
             "unfinished-canonical",
@@ -87,6 +91,29 @@ def test_a_checkpoint_resumes(release, run, flags, step, dev_loss, capsys):
     assert all(path.exists() for path in snapshots)
 
 
+@pytest.mark.parametrize("release", ["817f6ae"])
+def test_a_bert_resumes_and_a_finished_one_is_measured_alike(release):
+    before = runs.summary(Path("mlm"))
+    for run in "mlm", "unfinished-mlm":
+        train_mlm.main(["--out", run, "--resume"])
+        after = runs.summary(Path(run))
+        assert after["dev_loss"] == pytest.approx(before["dev_loss"], abs=1e-4)
+        was, now = (record["surprisal"]["generated"]["cells"]["cp"]["4"] for record in (before, after))
+        assert now["word"] == pytest.approx(was["word"], abs=1e-3) and now.keys() == was.keys()
+    assert [json.loads(path.read_text()) for path in Path("mlm").glob("surprisal-*")] == [before["surprisal"]]
+
+
+@pytest.mark.parametrize("release", ["817f6ae"])
+def test_the_same_command_gives_the_same_loss_and_keys(release, score):
+    flags = "--model t5 --data builtin --lr 0.01 --batch-size 16 --precision fp32 --max-steps 24 --trim-vocab --out new"
+    train_seq2seq.main(flags.split())
+    score("--run", "new", *SAMPLE.split())
+    for name in f"scores-{NAME}.json", "run.json":
+        was, now = (json.loads(Path(run, name).read_text()) for run in ("verbatim", "new"))
+        assert now.keys() >= was.keys()
+    assert now["flags"].keys() >= was["flags"].keys() and now["dev_loss"] == pytest.approx(4.621187, abs=1e-4)
+
+
 @pytest.mark.parametrize(
     "release,places,shown",
     [
@@ -94,6 +121,7 @@ def test_a_checkpoint_resumes(release, run, flags, step, dev_loss, capsys):
         ("format1", "results", "Table 1"),
         ("c84d912", "lstm transformer cbr canonical frames verbatim grammar cbr-lm", "LSTM"),
         ("d0eb8d3", "verbatim unfinished split-inputs", "fresh variables"),
+        ("817f6ae", "verbatim mlm", "The builtin corpus is not the benchmark."),
     ],
 )
 def test_runs_and_records_make_a_report(release, places, shown):

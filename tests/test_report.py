@@ -17,7 +17,7 @@ import evaluate
 import t5_load
 import train_mlm
 import train_seq2seq
-from nanocogs import runs
+from nanocogs import run_folder, runs
 from nanocogs.files import tsv
 from nanocogs.report import figures, formats, records
 from nanocogs.report.command import main
@@ -121,7 +121,7 @@ def test_table_4_has_both_decodings_with_their_rows_beside_the_papers(no_figures
     assert table[f"{T5}, greedy: rows"]["obj pp to subj pp"] == "100"
     assert table[f"{T5}, greedy: 95% interval"]["obj pp to subj pp"] == "40.4 to 59.6"
     assert list(table["published: paper T5-small"].values()) == ["", "22", "", "31"]
-    ran = ["recogs_v1", "0", "epochs=4, lr=0.0003, batch_size=64", "a CPU, 8 cores", "1,000 of 1,000", "10.0 min"]
+    ran = ["recogs_v1", "0", "epochs=4, lr=0.0003, batch_size=64", "", "a CPU, 8 cores", "1,000 of 1,000", "10.0 min"]
     assert list(tables["Runs"][T5].values()) == ran
 
 
@@ -310,7 +310,8 @@ def test_it_reads_only_runs(no_figures, stored, fails, capsys):
     Path("results").mkdir()
     Path("results/t5.json").write_text(json.dumps(t5(result(1))))
     Path("runs/notes.json").write_text('{"mine": 1}')
-    shutil.copytree("runs/mlm", Path("runs/tagger", runs.STAGING))
+    shutil.copytree("runs/mlm", Path("runs/tagger", run_folder.STAGING))
+    change(Path("runs/tagger", run_folder.STAGING, "run.json"), finished=False, steps=0)
     for places in [], ["."]:
         main(places)
         assert list(read_tables()["Runs"]) == ["note", "bert converged (mlm)", "t5 tagger (tagger)"]

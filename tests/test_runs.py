@@ -11,7 +11,7 @@ from conftest import args
 from test_training import before_steps, interrupted, weights
 
 import evaluate
-from nanocogs import runs
+from nanocogs import identity, record, runs
 from train_seq2seq import main
 
 
@@ -33,7 +33,7 @@ def contents(folder):
 
 def test_a_run_is_never_replaced_unasked(flags, run, fails, capsys):
     before = contents(run)
-    assert "already holds a run" in fails(main, *flags)
+    assert "already holds a finished run" in fails(main, *flags)
     assert "--lr was 0.001, is 0.5" in fails(main, *flags, "--resume", "--lr", 0.5)
     assert "the check sum of train was" in fails(main, *flags, "--resume", "--data", "builtin")
     assert "--columns was None" in fails(main, *flags, "--resume", "--columns", "sentence=1,gold=2")
@@ -45,7 +45,7 @@ def test_a_run_is_never_replaced_unasked(flags, run, fails, capsys):
 def test_resuming_does_not_swallow_an_edit(flags, run, monkeypatch, capsys):
     main([*flags, "--resume"])
     assert "the code has changed" not in capsys.readouterr().err
-    monkeypatch.setattr(runs, "source_hash", lambda: "edited")
+    monkeypatch.setattr(identity, "CODE", "edited")
     main([*flags, "--resume"])
     assert "the code has changed" in capsys.readouterr().err
 
@@ -103,7 +103,7 @@ def test_damaged_records_and_logs(run, fails):
     log.write_bytes(b"\xff\xfe\xfd caf\xe9\n")
     with pytest.raises(runs.UserError, match="metrics.jsonl"):
         runs.summary(run)
-    newer = json.dumps(runs.read(run) | {"format": runs.FORMAT + 1})
+    newer = json.dumps(runs.read(run) | {"format": record.FORMAT + 1})
     for content, cause in ("[]", "JSON object"), ('{"format": 1, "flags": 3}', "wrong kind"), (newer, "upgrade it"):
         (run / "run.json").write_text(content)
         assert cause in fails(evaluate.main, "--run", run)

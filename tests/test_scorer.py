@@ -10,10 +10,14 @@ from collections import Counter
 import pytest
 from conftest import outside_check, real
 
-from data import Row, depth, parse, well_formed
-from evaluate import choose_metric, exact_match, judge, string_match, why
+from data import Row, depth, parse
+from evaluate import exact_match, judge, why
 from nanocogs.cli import UserError
-from nanocogs.logical_form import conjunct_f1, difference, relative_depth, spell
+from nanocogs.gold import choose_metric
+from nanocogs.logical_form import conjunct_f1, difference, spell
+from nanocogs.scores import relative_depth
+from nanocogs.settings import Metric
+from nanocogs.strings import string_match
 
 GOLD = (
     "* owl ( 7 ) ; barn ( 2 ) ; Ada ( 40 ) ; nmod . in ( 7 , 2 ) AND see ( 5 ) AND agent ( 5 , 7 ) AND theme ( 5 , 40 )"
@@ -136,7 +140,19 @@ def test_nonsense_is_wrong_and_never_raises():
             same = exact_match(GOLD, text)
             assert same == brute_force(parse(GOLD), parse(text)) or "9999" in text or "x _" in text
             assert (why(GOLD, text) is None) == same == (conjunct_f1(GOLD, text) == 1)
-            assert depth(text, "nmod") >= 0 and (well_formed(text) or not parse(text))
+
+
+def test_depth_is_the_longest_chain_in_any_order():
+    rng = random.Random(0)
+    for _ in range(200):
+        parents = {child: rng.randrange(child) for child in range(1, rng.randint(2, 12))}
+        levels = {0: 0}
+        for child, parent in parents.items():
+            levels[child] = levels[parent] + 1
+        conjuncts = [f"nmod . on ( {parent} , {child} )" for child, parent in parents.items()] + ["ccomp ( 0 , 1 )"]
+        lf = " AND ".join(rng.sample(conjuncts, len(conjuncts)))
+        assert (depth(lf, "nmod"), depth(lf, "ccomp")) == (max(levels.values()), 1)
+    assert depth("nmod . on ( 1 , 2 ) AND nmod . on ( 2 , 1 )", "nmod") == 1  # a ring ends too
 
 
 def test_parse_undoes_spell_however_it_is_spaced():
@@ -237,7 +253,7 @@ LISP = "( reply ( both pond ( near_2 p0 ) ) )"
     ],
 )
 def test_causes_for_bracketed_terms(gold, prediction, cause):
-    assert judge(Row("", gold, ""), prediction, "string").cause == cause
+    assert judge(Row("", gold, ""), prediction, Metric("string")).cause == cause
 
 
 @pytest.mark.parametrize(
@@ -257,13 +273,13 @@ def test_causes_for_bracketed_terms(gold, prediction, cause):
 )
 def test_numbers_are_variables_only_where_they_link_conjuncts(rows, metric):
     rows = [Row(*row, "all") for row in rows]
-    assert choose_metric(rows, "auto") == metric
-    assert choose_metric(rows, "semantic") == "semantic"
+    assert choose_metric(rows, Metric("auto")).name == metric
+    assert choose_metric(rows, Metric("semantic")).name == "semantic"
 
 
 def test_gold_of_both_kinds_asks():
     with pytest.raises(UserError, match="--metric semantic or string"):
-        choose_metric([Row("", GOLD, "")] * 2 + [Row("", "wait ( 9 )", "")], "auto")
+        choose_metric([Row("", GOLD, "")] * 2 + [Row("", "wait ( 9 )", "")], Metric("auto"))
 
 
 @pytest.mark.parametrize("metric", ["semantic", "string", "f1"])
@@ -271,14 +287,14 @@ def test_gold_of_both_kinds_asks():
 def test_ignoring_case_takes_an_uncased_models_keywords(lf, metric):
     row = Row("", lf, "")
     for prediction in lf.lower(), lf.upper():
-        assert judge(row, prediction, metric, ignore_case=True).credit == 1
-    assert judge(row, lf.lower(), metric).cause == "letter case"
+        assert judge(row, prediction, Metric(metric, ignore_case=True)).credit == 1
+    assert judge(row, lf.lower(), Metric(metric)).cause == "letter case"
 
 
 def test_causes_that_only_a_string_match_has():
-    assert judge(Row("jump", "JUMP", ""), "JU MP", "string").cause == "spacing"
-    assert judge(Row("", GOLD, ""), GOLD.replace("40", "41"), "string").cause == "names or order"
-    assert judge(Row("", "wait ( 9 )", ""), "wait ( 8 )", "string").cause == "wrong argument"
+    assert judge(Row("jump", "JUMP", ""), "JU MP", Metric("string")).cause == "spacing"
+    assert judge(Row("", GOLD, ""), GOLD.replace("40", "41"), Metric("string")).cause == "names or order"
+    assert judge(Row("", "wait ( 9 )", ""), "wait ( 8 )", Metric("string")).cause == "wrong argument"
 
 
 def test_relative_clauses_are_not_pps():

@@ -94,14 +94,17 @@ def test_matched_probes_differ_in_depth_alone_and_animacy_in_one_word(cogs):
             assert differ == [site_of(a) - 1] and a.target == "on"
 
 
-def test_the_default_ends_with_three_tables_and_a_conclusion(small_bert, small_data, tmp_path, capsys):
+def test_the_default_ends_with_three_tables_and_a_shortened_run_with_no_conclusion(
+    small_bert, small_data, tmp_path, capsys
+):
     flags = args("--model", small_bert, "--data", small_data, "--max-steps", 2, "--per-cell", 2, "--out", tmp_path)
     train_mlm.main(flags)
     out = capsys.readouterr().out
     assert [line[:7] for line in out.splitlines() if line.startswith("Table")] == ["Table 1", "Table 2", "Table 3"]
     cells = json.loads((tmp_path / "converged/surprisal.json").read_text())["generated"]["cells"]
-    gap = cells["subject_pp"]["1"]["word"][0] - cells["object_pp"]["1"]["word"][0]
-    assert f"{gap:+.1f} (converged)" in " ".join(out.split()) and "5.46" not in out and "the paper has" not in out
+    assert "{:.2f} ± {:.2f}".format(*cells["subject_pp"]["1"]["word"]) in out and "5.46" not in out
+    assert out.splitlines()[1].split() == "2 steps 2 steps 2 steps pretrained".split()
+    assert "do not test the paper's claims" in out and "as stated" not in out and "The paper says" not in out
     assert "pp_moved" in (tmp_path / "paper/tables.txt").read_text("utf-8")
 
     # Only `continued` trains the pretrained weights.
@@ -114,6 +117,18 @@ def test_the_default_ends_with_three_tables_and_a_conclusion(small_bert, small_d
     capsys.readouterr()
     train_mlm.main([*flags, "--resume"])
     assert capsys.readouterr().out == out
+
+
+def test_the_conclusion_follows_from_the_cells(small_bert, small_data, tmp_path, capsys):
+    flags = args("--model", small_bert, "--data", small_data, "--recipe", "paper", "--per-cell", 2, "--out", tmp_path)
+    train_mlm.main(flags)
+    assert capsys.readouterr().out.count("  Not clearly: as stated.") == 3
+    stored = json.loads((tmp_path / "surprisal.json").read_text())
+    stored["generated"]["cells"]["subject_pp"]["1"]["word"][0] += 3
+    (tmp_path / "surprisal.json").write_text(json.dumps(stored))
+    train_mlm.main([*flags, "--resume"])
+    first, second, third = capsys.readouterr().out.split("The paper says yes.")[1:]
+    assert "Yes: as stated" in first and "position: as stated" in first and "Yes" not in second + third
 
 
 def test_it_learns_more_than_a_count_of_words(mlm_run):

@@ -1,10 +1,10 @@
 """The loop: one update is the same however it is shared out, and a run survives whatever stops it."""
 
-import argparse
 import itertools
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -23,9 +23,11 @@ import train_mlm
 import train_seq2seq
 from data import Example, count_labels
 from model import T5, T5Config, collate
-from nanocogs import devices, runs
-from nanocogs.runs import CHECKPOINT
-from train_seq2seq import Recipe, main
+from nanocogs import devices, fast, runs
+from nanocogs.record import Facts
+from nanocogs.run_folder import CHECKPOINT
+from nanocogs.settings import Job, Recipe, Settings
+from train_seq2seq import main
 
 
 @pytest.fixture
@@ -72,12 +74,11 @@ def interrupted(command, flags, step, code=signal.SIGINT):
 
 def trained(model, examples, folder, precision="fp32", max_tokens=None, **recipe):
     """By the scripts' own loop, in batches of all the examples. Returns the state, and the first step's gradient."""
-    run = runs.Run(folder, {"precision": precision, "device": "cpu"})
-    flags = argparse.Namespace(max_tokens=max_tokens, save_every=None, tensorboard=False)
+    run = runs.Run(folder, Settings("parser", job=Job(max_tokens=max_tokens)), Facts("test", {}, precision=precision))
     recipe = Recipe(**{"epochs": 1, "lr": 1e-3, "batch_size": len(examples), "clip": None} | recipe)
     gradient = []
     with before_steps(lambda parameters: gradient.extend(p.grad.flatten().cpu().clone() for p in parameters), 1):
-        state = train_seq2seq.train(model, examples, examples[:2], recipe, run, flags)
+        state = train_seq2seq.train(fast.accelerate(model), examples, examples[:2], recipe, run)
     return state, torch.cat(gradient)
 
 
@@ -156,7 +157,9 @@ def test_a_second_ctrl_c_keeps_the_last_checkpoint(flags, tmp_path, capfd):
 
     with before_steps(press_twice, 5), pytest.raises(SystemExit) as stop:
         main([*flags, "--save-every", "3", "--out", str(tmp_path)])
-    assert stop.value.code == 130 and load_file(tmp_path / CHECKPOINT)["0/step"] == 3
+    assert stop.value.code == 130
+    main([*flags, "--resume", "--out", str(tmp_path)])
+    assert "resuming at step 3" in capfd.readouterr().err
 
 
 def test_a_timed_run_resumes_its_budget(flags, tmp_path, monkeypatch):
@@ -183,7 +186,7 @@ def test_a_cpu_hears_early_what_takes_hours(flags, tmp_path, monkeypatch, capsys
 
 
 @pytest.mark.parametrize("fault,message", [("disk", "No space"), ("nan", "not finite"), ("memory", "--max-tokens")])
-def test_a_fault_keeps_the_last_good_checkpoint(flags, tmp_path, monkeypatch, fails, fault, message):
+def test_a_fault_keeps_the_last_good_checkpoint(flags, tmp_path, monkeypatch, fails, capsys, fault, message):
     def half_written(tensors, path, metadata):
         path.write_bytes(b"half")
         raise SafetensorError("No space left on device")
@@ -200,8 +203,8 @@ def test_a_fault_keeps_the_last_good_checkpoint(flags, tmp_path, monkeypatch, fa
     with monkeypatch.context() as patch, before_steps(strike, 5):
         assert message in fails(main, *flags, tmp_path / "run")
     assert not list((tmp_path / "run").glob("*.part"))
-    assert load_file(tmp_path / "run" / CHECKPOINT)["0/step"] == 3
     main(args(*flags, tmp_path / "run", "--resume"))
+    assert "resuming at step 3" in capsys.readouterr().err
     main(args(*flags, tmp_path / "alone"))
     assert weights(tmp_path / "run") == weights(tmp_path / "alone")
 
@@ -209,7 +212,7 @@ def test_a_fault_keeps_the_last_good_checkpoint(flags, tmp_path, monkeypatch, fa
 @pytest.mark.parametrize("retry", ["--max-tokens 1000 --resume", "--max-tokens 1000", "--batch-size 2"])
 def test_after_running_out_of_memory_at_once_any_retry_is_taken(flags, tmp_path, fails, retry):
     with before_steps(lambda _: torch.empty(2**60, dtype=torch.uint8), 1):
-        assert "--resume, and --max-tokens" in fails(main, *flags, "--out", tmp_path)
+        assert re.search(r"--max-tokens \d+ --resume$", fails(main, *flags, "--out", tmp_path))
     main(args(*flags, *retry.split(), "--max-steps", 1, "--out", tmp_path))
     assert runs.read(tmp_path)["finished"]
 
@@ -217,7 +220,7 @@ def test_after_running_out_of_memory_at_once_any_retry_is_taken(flags, tmp_path,
 def test_a_run_that_diverged_resumes_at_a_lower_rate(flags, tmp_path, fails):
     flags = [*flags, "--save-every", "3", "--resume", "--out", str(tmp_path)]
     with before_steps(lambda parameters: parameters[-1].data.fill_(torch.nan), 5):
-        assert "a lower --lr" in fails(main, *flags)
+        assert "--lr 0.001 --resume" in fails(main, *flags)
     assert "--seed was 0" in fails(main, *flags, "--lr", 1e-4, "--seed", 1)
     main([*flags, "--lr", "1e-4"])
     record = runs.read(tmp_path)

@@ -6,7 +6,6 @@
 Each turn of each side has a process of its own, so its peak memory is its own. The sides take turns.
 """
 
-import argparse
 import importlib.util
 import itertools
 import multiprocessing
@@ -19,6 +18,7 @@ import time
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,18 +27,37 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import data
+import evaluate
 import t5_load
 import train_mlm
 import train_seq2seq
 from data import EOS, IGNORE, Codec, Example, count_labels
 from model import generate, pad
-from nanocogs import devices, fast, parsing, runs
-from nanocogs.cli import QUIET, Argv, Flags, UserError, command, notice, number
+from nanocogs import devices, fast, runs
+from nanocogs.cli import QUIET, Argv, Flags, UserError, command, notice, number, pick
 from nanocogs.files import Record, write_json
 from nanocogs.parsers import trimming
+from nanocogs.record import FORMAT, Facts
+from nanocogs.settings import Decoding, Job, Options, Recipe, Settings
 from nanocogs.tables import Table
 
-Args = argparse.Namespace
+
+@dataclass(frozen=True)
+class Args:
+    """The flags."""
+
+    work: Sequence[str] = ()
+    run: Path | None = None
+    data: str | None = None
+    repeats: int = 3
+    steps: int = 3
+    limit: int = 5
+    batch_sizes: Sequence[int] = (4, 8, 16, 32, 64, 128)
+    without: Sequence[str] = ()
+    device: str = "cpu"
+    precision: str = "auto"
+    record: Path | None = None
+    converted: str | None = None  # the run, as CTranslate2 has converted it
 
 
 class Turn(NamedTuple):
@@ -66,18 +85,15 @@ def seconds_of_steps(train: Callable[[], object], steps: int, args: Args) -> flo
     return ends[1] - ends[0]
 
 
-def our_loop(model: Any, examples: list[Example], size: int, args: Args, trim: bool = False) -> Turn:
+def our_loop(model: Any, examples: list[Example], size: int, args: Args) -> Turn:
     """One epoch, by the loop that the scripts run. Its amount is in labels."""
-    flags = Args(max_tokens=None, save_every=10**9, tensorboard=False, snapshots=False)
-    recipe = train_seq2seq.Recipe(epochs=1, lr=3e-4, batch_size=size)
-    train_seq2seq.DEV_GAP = 10**9
+    recipe = Recipe(epochs=1, lr=3e-4, batch_size=size)
     with tempfile.TemporaryDirectory() as folder:
-        run = runs.Run(Path(folder), {"precision": args.precision, "device": args.device})
-        if trim:  # to the tokens of the whole training set, as a real run does
-            trimming.trim(model, examples, args.all_examples, run)
+        settings = Settings("parser", recipe, Job(save_every=10**9))
+        run = runs.Run(Path(folder), settings, Facts("benchmark", {}, precision=args.precision))
         dev = examples[:1]
         steps = recipe.steps(len(examples))
-        seconds = seconds_of_steps(lambda: train_seq2seq.train(model, examples, dev, recipe, run, flags), steps, args)
+        seconds = seconds_of_steps(lambda: train_seq2seq.train(model, examples, dev, recipe, run), steps, args)
     first, _ = next(data.batches(examples, size, seed=0))
     return Turn(count_labels(examples) - count_labels(first), seconds)
 
@@ -111,8 +127,8 @@ def train_turn(side: str, args: Args) -> Turn:
     from transformers import T5ForConditionalGeneration
 
     name = t5_load.T5_NAMES["small"]
-    args.all_examples = Codec(t5_load.load_tokenizer(name)).examples(data.find(args.data, "recogs_v1").rows("train"))
-    pool = random.Random(0).choices(args.all_examples, k=max(50, args.steps + 1) * 64)
+    all_examples = Codec(t5_load.load_tokenizer(name)).examples(data.find(args.data, "recogs_v1").rows("train"))
+    pool = random.Random(0).choices(all_examples, k=max(50, args.steps + 1) * 64)
     examples = pool[: (args.steps + 1) * 64]
     batches = epoch(examples, 64)
     if "sorted" in side:  # as group_by_length: the pool is sorted, and we take batches evenly spread over its labels
@@ -121,7 +137,10 @@ def train_turn(side: str, args: Args) -> Turn:
         ends = list(itertools.accumulate(map(count_labels, batches)))
         batches = batches[:1] + [batches[bisect(ends, (n + 0.5) / args.steps * ends[-1])] for n in range(args.steps)]
     if "ours" in side:
-        turn = our_loop(t5_load.load_t5(name).to(args.device), examples, 64, args, trim="trim" in side)
+        model = fast.accelerate(t5_load.load_t5(name)).to(args.device)
+        if "trim" in side:  # to the tokens of the whole training set, as a real run does
+            trimming.trim(model, all_examples, [])
+        turn = our_loop(model, examples, 64, args)
     else:
         turn = their_loop(T5ForConditionalGeneration.from_pretrained(name), batches, args)
     return turn._replace(amount=turn.amount * len(pool) / count_labels(pool))
@@ -133,9 +152,9 @@ def bert_turn(side: str, args: Args) -> Turn:
 
     steps = 4 * args.steps
     rows = random.Random(0).choices(data.find(args.data, "cogs").rows("train"), k=(steps + 1) * 128)
-    task = train_mlm.masked_language_model({"recipe": "paper", "model": t5_load.BERT_TINY, "dropout": 0.1}, [], rows)
+    task = train_mlm.masked_language_model(Settings("mlm", model=t5_load.BERT_TINY), [], rows)
     if side == "ours":
-        turn = our_loop(task.meter.model.to(args.device), task.dev, 128, args)
+        turn = our_loop(fast.accelerate(task.meter.model).to(args.device), task.dev, 128, args)
     else:
         turn = their_loop(BertForMaskedLM(BertConfig.from_pretrained(t5_load.BERT_TINY)), epoch(task.dev, 128), args)
     return turn._replace(amount=steps)
@@ -143,13 +162,14 @@ def bert_turn(side: str, args: Args) -> Turn:
 
 def decode_turn(side: str, args: Args) -> Turn:
     """Every side has the whole vocabulary, the same limits of length, and its sentences sorted by length."""
-    parser = parsing.open_parser(runs.open_parser(args.run), args.device, args.precision)
+    parser: Any = evaluate.load(Path(str(args.run)), Options(device=args.device, precision=args.precision), False)
     tokenizer = parser.codec.tokenizer
     rows = data.sample(data.find(args.data, "recogs_v1").rows("gen"), args.limit)
     sentences = sorted((row.sentence for row in rows), key=lambda text: len(parser.codec.source(text)), reverse=True)
     if "ours" in side:
-        batches = list(parser.batches(sentences, parsing.Decoding()))
-        fast.GUESS_TOKENS *= "without" not in side
+        batches = list(parser.batches(sentences, Decoding()))
+        if "without" in side:
+            fast.accelerate(parser.model, guess_tokens=0)
     else:
         size = int(side.split()[-1])
         batches = [sentences[i : i + size] for i in range(0, len(sentences), size)]
@@ -165,7 +185,7 @@ def decode_turn(side: str, args: Args) -> Turn:
 
     def write(batch: list[str]) -> list[list[int]]:
         sources = [parser.codec.source(sentence) for sentence in batch]
-        limits = [parser.max_length(source, parsing.Decoding()) for source in sources]
+        limits = [parser.max_length(source, Decoding()) for source in sources]
         if "ours" in side:
             return generate(parser.model, sources, limits)
         if "generate" in side:
@@ -237,7 +257,7 @@ def measure(work: str, args: Args) -> dict[str, Record]:
         if importlib.util.find_spec("ctranslate2"):
             from ctranslate2.converters import TransformersConverter
 
-            args.converted = TransformersConverter(str(args.run)).convert(scratch, force=True)
+            args = replace(args, converted=TransformersConverter(str(args.run)).convert(scratch, force=True))
             peers += ["CTranslate2 float32", "CTranslate2 int8"]
         sides = ["ours", "ours without guesses", *(at_best_batch(peer, args) for peer in peers)]
         return race(decode_turn, sides, args.repeats, args)
@@ -251,29 +271,29 @@ def main(argv: Argv = None) -> None:
     add("work", nargs="*", help="train, bert or decode (the first two, and with --run the third)")
     add("--run", type=Path, metavar="DIR", help="for decode")
     add("--data", metavar="NAME_OR_DIR", help="the data set (recogs_v1; for bert, cogs)")
-    add("--repeats", type=number(int, 1, 50), default=3, help="turns for each side (3)")
-    add("--steps", type=number(int, 1), default=3, help="timed in a turn of train, and a quarter of bert's (3)")
-    add("--limit", type=number(int, 1), default=5, help="for decode: rows of each category of gen (5)")
-    add("--batch-sizes", type=number(int, 1), nargs="+", default=[4, 8, 16, 32, 64, 128], help="for decode's peers")
-    add("--without", choices=("padded", "generate"), nargs="+", default=[], help="leave out these slow peers")
-    add("--device", choices=("cpu", "cuda"), default="cpu", help="(cpu)")
-    add("--precision", choices=("auto", "fp32", "bf16"), default="auto", help="for all sides (bf16 if it can be had)")
+    add("--repeats", type=number(int, 1, 50), help="turns for each side (3)")
+    add("--steps", type=number(int, 1), help="timed in a turn of train, and a quarter of bert's (3)")
+    add("--limit", type=number(int, 1), help="for decode: rows of each category of gen (5)")
+    add("--batch-sizes", type=number(int, 1), nargs="+", help="for decode's peers")
+    add("--without", choices=("padded", "generate"), nargs="+", help="leave out these slow peers")
+    add("--device", choices=("cpu", "cuda"), help="(cpu)")
+    add("--precision", choices=("auto", "fp32", "bf16"), help="for all sides (bf16 if it can be had)")
     add("--record", type=Path, metavar="FILE", help="also write the figures to this new JSON file")
-    args = flags.parse_args(argv)
+    args = pick(Args, flags.given(argv))
     works = args.work or ["train", "bert", *(["decode"] if args.run else [])]
     if unknown := set(works) - units.keys():
         raise UserError(f"there is no benchmark {unknown.pop()!r} (see --help)")
     if "decode" in works and not (args.run and runs.read(args.run, "parser")["flags"]["target"] == "verbatim"):
         raise UserError("decode needs --run, with a T5 run of the verbatim target")
-    if "decode" in works and not (args.run / t5_load.WEIGHTS).exists():
+    if "decode" in works and args.run and not (args.run / t5_load.WEIGHTS).exists():
         raise UserError(f"{args.run} has no {t5_load.WEIGHTS}, which the peers read: let its training finish")
     if args.record and args.record.exists():
         raise UserError(f"{args.record} exists: choose another --record")
     device = devices.choose(args.device)
-    args.precision = devices.choose_precision(device, args.precision)
+    args = replace(args, precision=devices.choose_precision(device, args.precision))
 
-    record: Record = {"format": runs.FORMAT, "kind": "benchmark", **devices.describe(device)}
-    record["flags"] = {name: value for name, value in vars(args).items() if name not in ("run", "record")}
+    record: Record = {"format": FORMAT, "kind": "benchmark", **devices.Machine(device, args.precision).describe()}
+    record["flags"] = {name: value for name, value in vars(args).items() if name not in ("run", "record", "converted")}
     record["versions"] = {name: version(name) for name in ("torch", "transformers")}
     for work in works:
         sides = record[work] = measure(work, args)

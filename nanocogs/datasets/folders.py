@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -53,11 +52,14 @@ class Folder(Dataset):
         if len(sentences) < 2:
             raise UserError(f"{self.name} has no dev file, and too few sentences to hold any out")
         held = _hold_out(sentences)
-        notice(f"{self.name} has no dev file, so {len(held):,} of train's {len(sentences):,} sentences are held out")
+        notice(
+            f"{self.name} has no dev file, so {len(held):,} of train's {len(sentences):,} sentences are held out",
+            once=True,
+        )
         return [row for row in rows if row.sentence not in held], [row for row in rows if row.sentence in held]
 
-    def record(self, splits: Sequence[str] = SPLITS) -> Record:
-        record = super().record(splits)
+    def record(self) -> Record:
+        record = super().record()
         if self.format != AUTO:
             record["format"] = {flag: value for flag, value in asdict(self.format).items() if value}
         if not self.has("dev"):
@@ -107,6 +109,17 @@ def find(name: str, given: Format) -> Dataset:
     ids = downloads.blob_ids(reader.read_bytes(files["test"])) if "test" in files else set()
     benchmark = next((name for name, checksums in CHECKSUMS.items() if ids & set(checksums)), None)
     return Folder(str(path.resolve()), files, benchmark, given)
+
+
+def refuse_namesake(standard: Dataset) -> None:
+    """The user gave a standard set's name, which is also that of a file or folder here. If they differ, ask."""
+    name = standard.name
+    if Path(name).is_dir() and not pairs.split_files(Path(name)):  # it holds no data
+        return
+    if not find(f"./{name}", AUTO).checksums().items() <= standard.checksums().items():
+        raise UserError(
+            f"./{name} differs from the standard {name}; say which: --data ./{name} or --data standard:{name}"
+        )
 
 
 def _hold_out(sentences: list[str]) -> set[str]:

@@ -13,7 +13,7 @@ from nanocogs.cli import UserError, counted, notice
 from nanocogs.datasets import pairs, reader
 from nanocogs.datasets.reader import AUTO, NAMES, Columns, Table, plain
 from nanocogs.files import Format
-from nanocogs.results import VERDICT_COLUMNS, Verdict
+from nanocogs.scores import VERDICT_COLUMNS, Verdict
 
 Answers = dict[int, str]  # a row's place in gold -> its prediction
 
@@ -33,7 +33,7 @@ def join(path: Path, given: Format, gold_file: Path | None, data_name: str | Non
     (_, first), *rest = table.rows
     if rest and not table.header and table.width == 1 and plain(first[0]) in NAMES["prediction"]:  # it is no output
         table = replace(table, header=first, rows=rest)
-    if table.header == list(VERDICT_COLUMNS):
+    if (table.header or [])[:6] == list(VERDICT_COLUMNS):
         table = _unguarded(table)
     columns = {role: i for role, i in columns.items() if role == "prediction" or any(c[i] for _, c in table.rows)}
     outputs = [cells[columns["prediction"]] for _, cells in table.rows]

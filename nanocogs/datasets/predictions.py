@@ -1,50 +1,55 @@
 """Read anyone's file of predictions, join it to gold and judge it. None is repaired, though one may be extracted."""
 
-import argparse
 import re
 
 import data
 import evaluate
+from nanocogs import plugins
 from nanocogs.cli import UserError, counted
 from nanocogs.datasets import joining
-from nanocogs.files import Format, Record
-from nanocogs.results import Verdict
+from nanocogs.gold import choose_metric, select
+from nanocogs.scores import Gold, Score, Verdict
+from nanocogs.settings import Options
 
 
-def score(args: argparse.Namespace) -> tuple[list[Verdict], Record]:
-    """Given the flags of evaluate.py: the verdict on each gold row, and what the result says of that gold."""
-    given = Format.of(vars(args))
-    gold, source, answers, repeated, unknown = joining.join(args.predictions, given, args.gold, args.data, args.split)
-    about: Record = source.record() | {"repeated": repeated, "unknown": unknown}
+def score(options: Options) -> Score:
+    path = options.predictions
+    assert path
+    rows, source, answers, repeated, unknown = joining.join(
+        path, options.format, options.gold, options.data, options.split
+    )
     if repeated or unknown:
-        about["caveat"] += f" Rows of the file that are not scored: {repeated:,} repeated, {unknown:,} unknown."
-    if args.extract:
+        source = source.but(f"Rows of the file that are not scored: {repeated:,} repeated, {unknown:,} unknown.")
+    if options.extract:
         answers = {i: _extract(reply) for i, reply in answers.items()}
-        about["caveat"] += " Each answer was taken out of its reply by --extract."
-    about["metric"] = evaluate.choose_metric(gold, args.metric)
-    selected = {id(row) for row in evaluate.select(gold, args)}  # by identity, as two rows may be equal
-    wanted = [i for i, row in enumerate(gold) if id(row) in selected]
+        source = source.but("Each answer was taken out of its reply by --extract.")
+    metric = choose_metric(rows, options.metric)
+    selected = {id(row) for row in select(rows, options.selection)}  # by identity, as two rows may be equal
+    wanted = [i for i, row in enumerate(rows) if id(row) in selected]
     if lacking := sum(i not in answers for i in wanted):
-        lack = f"no prediction for {lacking:,} of the {counted(len(wanted), 'row')} of {about['gold']}"
-        if not args.missing or (args.missing == "skip" and lacking == len(wanted)):
+        lack = f"no prediction for {lacking:,} of the {counted(len(wanted), 'row')} of {source.name}"
+        if not options.missing or (options.missing == "skip" and lacking == len(wanted)):
             advice = "--missing wrong counts them as misses, and --missing skip scores any others"
-            raise UserError(f"{args.predictions} has {lack}; {advice}")
-        fate = "count as misses" if args.missing == "wrong" else "are left out"
-        about["caveat"] += f" The file has {lack}: they {fate} (--missing {args.missing})."
+            raise UserError(f"{path} has {lack}; {advice}")
+        fate = "count as misses" if options.missing == "wrong" else "are left out"
+        source = source.but(f"The file has {lack}: they {fate} (--missing {options.missing}).")
 
     verdicts = []
     for i in wanted:
         if i in answers:
-            verdicts.append(evaluate.judge(gold[i], answers[i], about["metric"], args.ignore_case))
-        elif args.missing == "wrong":
-            verdicts.append(Verdict(gold[i], "", 0.0, "missing"))
-    if not args.columns and all(verdict.cause for verdict in verdicts):
-        joining.refuse_wrong_columns(args.predictions, gold, answers)
-    if not args.extract and 10 * (replies := sum(map(_is_chat_reply, verdicts))) >= len(verdicts):
-        about["caveat"] += f" {replies:,} of the predictions look like chat replies: try --extract."
+            verdicts.append(evaluate.judge(rows[i], answers[i], metric))
+        elif options.missing == "wrong":
+            verdicts.append(Verdict(rows[i], "", 0.0, "missing"))
+    if not options.format.roles and all(verdict.cause for verdict in verdicts):
+        joining.refuse_wrong_columns(path, rows, answers)
+    gold = Gold(source, metric, [verdict.row for verdict in verdicts], options.selection)
+    result = evaluate.summarize(gold, verdicts)
+    replies = sum(map(_is_chat_reply, verdicts))
+    if not options.extract and 10 * replies >= len(verdicts):
+        result = result.noting(f"{replies:,} of the predictions look like chat replies: try --extract.")
     left_out = len(wanted) - len(verdicts)
-    about |= {"gold_rows": len(wanted), "missing": left_out, "unanswered": lacking - left_out}
-    return verdicts, about | {"extract": args.extract}
+    result = result.noting(gold_rows=len(wanted), missing=left_out, unanswered=lacking - left_out)
+    return plugins.with_extras(result.noting(repeated=repeated, unknown=unknown, extract=options.extract), options)
 
 
 # ---------------------------------------------------------------- chat replies

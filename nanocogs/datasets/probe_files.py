@@ -67,7 +67,7 @@ def main(argv: Argv = None) -> None:
     if args.out.exists() and not is_stream(args.out):
         raise UserError(f"{args.out} exists: choose another --out")
 
-    train = data.find(args.data, "cogs", Format.of(vars(args))).rows("train")
+    train = data.find(args.data, "cogs", Format.of(flags.given(argv))).rows("train")
     settings = probes.lexicon_of(train), train, args.seed, args.per_cell
     rows: list[Row] | list[Probe]
     if args.challenge:

@@ -6,10 +6,10 @@ python -m nanocogs splits --data recogs_v1 --out data/c --verb-attach 0.5   give
 python -m nanocogs splits --data recogs_v1 --out data/fair --fair           the fairer benchmark
 """
 
-import argparse
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,8 +19,8 @@ import filelock
 import data
 from data import Row, parse
 from evaluate import graph
-from nanocogs import results
-from nanocogs.cli import Argv, Flags, UserError, command, counted, notice, number
+from nanocogs import scores
+from nanocogs.cli import Argv, Flags, UserError, command, counted, notice, number, pick
 from nanocogs.datasets import attachment
 from nanocogs.datasets.folders import MADE
 from nanocogs.datasets.sampling import KINDS, Drawn, Sampler
@@ -36,9 +36,22 @@ FAIR_ROWS = 100  # of each length in each category
 FAIR_EXPOSURE = 20_000
 _UNFINISHED = ".splits.part"  # a file in the new folder, while that is written
 _FILES = MADE, "exposure.txt", "exposure-familiar.txt", "gen.tsv", "test.tsv", "dev.tsv"  # and last, train.tsv
-_RECORDED = "hold_out", "max_depth", "sample", "sample_depth", "exposure", "verb_attach", "fair", "seed"
 Splits = dict[str, list[Row]]
 _Tests = dict[str, Callable[[str], bool]]  # each held-out category, with the test of whether an LF belongs to it
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The flags that say what is made. splits.json records them."""
+
+    hold_out: list[str] | None = None
+    max_depth: int | None = None
+    sample: int = 0
+    sample_depth: int = 12
+    exposure: int = 0
+    verb_attach: float | None = None
+    fair: bool = False
+    seed: int = 0
 
 
 # ---------------------------------------------------------------- the fairer gen
@@ -83,7 +96,7 @@ def _tests(paths: list[str] | None, max_depth: int | None) -> _Tests:
         return has_path(graph(parse(lf)).edges, roles)
 
     def too_deep(kind: str, limit: int, lf: str) -> bool:
-        return results.depths(lf).get(kind, 0) > limit
+        return scores.depths(lf).get(kind, 0) > limit
 
     tests: _Tests = {path: partial(has, path.split(">")) for path in map(data.squeeze, paths or [])}
     if max_depth is not None:
@@ -136,53 +149,53 @@ def check_leaks(splits: Splits, exposure: Splits) -> None:
 # ---------------------------------------------------------------- the folder
 
 
-def _draw(splits: Splits, args: argparse.Namespace, barred: _Tests) -> tuple[Splits, Splits]:
+def _draw(splits: Splits, plan: Plan, barred: _Tests) -> tuple[Splits, Splits]:
     """Add what is sampled. Only `exposure` may have a `barred` structure, so only it learns from such rows."""
 
     def allowed(drawn: Drawn) -> bool:
         return not _held_out(drawn.row, barred)
 
-    rng = random.Random(f"{args.seed} sample")
+    rng = random.Random(f"{plan.seed} sample")
     taken = [row for rows in splits.values() for row in rows]
     train = distinct(splits["train"])
     kept = [row for row in train if not _held_out(row, barred)]
     sampler = Sampler(kept, rng, taken)
-    limits = dict.fromkeys(KINDS.values(), args.sample_depth)
-    new = {"gen": fair_gen(sampler, barred)} if args.fair else {}
-    new["train"] = [*splits["train"], *islice(sampler.rows(limits, True, allowed), args.sample)]
+    limits = dict.fromkeys(KINDS.values(), plan.sample_depth)
+    new = {"gen": fair_gen(sampler, barred)} if plan.fair else {}
+    new["train"] = [*splits["train"], *islice(sampler.rows(limits, True, allowed), plan.sample)]
     exposure = {}
-    if args.exposure:
+    if plan.exposure:
         unbarred = sampler if kept == train else Sampler(train, rng)
         unbarred.taken = sampler.taken
-        exposure["exposure"] = list(islice(unbarred.rows(limits, True), args.exposure))
-        exposure["exposure-familiar"] = list(islice(sampler.rows(dict(sampler.deepest), False, allowed), args.exposure))
+        exposure["exposure"] = list(islice(unbarred.rows(limits, True), plan.exposure))
+        exposure["exposure-familiar"] = list(islice(sampler.rows(dict(sampler.deepest), False, allowed), plan.exposure))
     return splits | new, exposure
 
 
-def _all_flags(args: argparse.Namespace, earlier: Record, train: list[Row]) -> Record:
+def _all_flags(plan: Plan, earlier: Record, train: list[Row]) -> Record:
     """These flags, with the `earlier` ones that made the source added in."""
-    flags = {name: getattr(args, name) for name in _RECORDED}
-    flags["hold_out"] = [*(earlier.get("hold_out") or []), *(args.hold_out or [])] or None
-    depths = [depth for depth in (earlier.get("max_depth"), args.max_depth) if depth is not None]
+    flags = asdict(plan)
+    flags["hold_out"] = [*(earlier.get("hold_out") or []), *(plan.hold_out or [])] or None
+    depths = [depth for depth in (earlier.get("max_depth"), plan.max_depth) if depth is not None]
     flags["max_depth"] = min(depths, default=None)
     flags["sample"] += earlier.get("sample") or sum(row.kind == "sampled" for row in train)
     flags["fair"] |= earlier.get("fair", False)
     return flags
 
 
-def build(splits: Splits, args: argparse.Namespace, source: Record) -> tuple[Splits, Splits, Record]:
+def build(splits: Splits, plan: Plan, source: Record) -> tuple[Splits, Splits, Record]:
     """The new splits, the exposure sentences, and their record."""
-    flags = _all_flags(args, source.get("made", {}), splits["train"])
+    flags = _all_flags(plan, source.get("made", {}), splits["train"])
     exposure: Splits = {}
     about = {}
-    if args.sample or args.exposure:
-        splits, exposure = _draw(splits, args, _tests(flags["hold_out"], flags["max_depth"]))
-    if args.verb_attach is not None:
-        rng = random.Random(f"{args.seed} attach")
-        splits = {split: attachment.balance(rows, args.verb_attach, rng) for split, rows in splits.items()}
+    if plan.sample or plan.exposure:
+        splits, exposure = _draw(splits, plan, _tests(flags["hold_out"], flags["max_depth"]))
+    if plan.verb_attach is not None:
+        rng = random.Random(f"{plan.seed} attach")
+        splits = {split: attachment.balance(rows, plan.verb_attach, rng) for split, rows in splits.items()}
         if not any(row.kind != row.category for rows in splits.values() for row in rows):
             raise UserError("--verb-attach: no sentence ends in a PP that follows an argument of its verb")
-    if tests := _tests(args.hold_out, args.max_depth):
+    if tests := _tests(plan.hold_out, plan.max_depth):
         splits, about["dropped_for_new_words"] = hold_out(splits, tests)
     check_leaks(splits, exposure)
     counts = {split: dict(Counter(row.category for row in rows)) for split, rows in splits.items()}
@@ -222,29 +235,28 @@ def main(argv: Argv = None) -> None:
     add("--out", required=True, type=Path, metavar="DIR", help="a new folder")
     add("--hold-out", action="append", metavar="PATH", help="roles joined by >, such as agent>nmod; may be repeated")
     add("--max-depth", type=number(int, 0), metavar="N", help="hold out recursion that is deeper than this")
-    add("--sample", type=count, default=0, metavar="N", help="add so many pairs from the induced grammar to train")
-    add("--sample-depth", type=number(int, 0, MAX_DEPTH), default=12, metavar="N", help="their deepest recursion (12)")
-    add("--exposure", type=count, default=0, metavar="N", help="write so many sentences without LFs, for --expose")
+    add("--sample", type=count, metavar="N", help="add so many pairs from the induced grammar to train")
+    add("--sample-depth", type=number(int, 0, MAX_DEPTH), metavar="N", help="their deepest recursion (12)")
+    add("--exposure", type=count, metavar="N", help="write so many sentences without LFs, for --expose")
     add("--verb-attach", type=number(float, 0, 1), metavar="P", help="give this share of ambiguous PPs to the verb")
     add("--fair", action="store_true", help="a gen with depth apart from length, exposure, and --verb-attach 0.5")
-    add("--seed", type=number(int, 0), default=0, help="the same one gives the same bytes (0)")
+    add("--seed", type=number(int, 0), help="the same one gives the same bytes (0)")
     Format.add_flags(flags)
-    args = flags.parse_args(argv)
-    folder = args.out.resolve()
-    if args.fair:
-        args.exposure = args.exposure or FAIR_EXPOSURE
-        args.verb_attach = 0.5 if args.verb_attach is None else args.verb_attach
-    if not (args.hold_out or args.sample or args.exposure) and args.max_depth is None and args.verb_attach is None:
+    given = flags.given(argv)
+    fair = {"exposure": FAIR_EXPOSURE, "verb_attach": 0.5} if "fair" in given else {}
+    plan = pick(Plan, fair | given)
+    if not given.keys() & {"hold_out", "max_depth", "sample", "exposure", "verb_attach", "fair"}:
         raise UserError("nothing to do: give --hold-out, --max-depth, --sample, --exposure, --verb-attach or --fair")
+    folder = given["out"].resolve()
     _check_free(folder, unfinished=(folder / _UNFINISHED).exists())
-    dataset = data.find(args.data, given=Format.of(vars(args)))
+    dataset = data.find(given["data"], given=Format.of(given))
     splits = {split: dataset.rows(split) for split in SPLITS if split == "train" or dataset.has(split)}
     if not data.has_lfs(splits["train"]):
         raise UserError(f"new splits need logical forms with variables, and {dataset.name} has other outputs")
-    splits, exposure, record = build(splits, args, dataset.record() | {"name": Path(dataset.name).name})
+    splits, exposure, record = build(splits, plan, dataset.record() | {"name": Path(dataset.name).name})
     write(folder, splits, exposure, record)
     if dropped := record.get("dropped_for_new_words"):
         notice(f"{dropped:,} rows are left out of gen, as they have a word that train lacks")
-    if dataset.benchmark == "slog" and not args.fair:
+    if dataset.benchmark == "slog" and not plan.fair:
         notice("gen.tsv holds SLOG's gen set, which its authors ask to be kept out of public plain text")
-    notice(f"wrote {args.out}: {', '.join(f'{len(rows):,} {name}' for name, rows in (splits | exposure).items())}")
+    notice(f"wrote {given['out']}: {', '.join(f'{len(rows):,} {name}' for name, rows in (splits | exposure).items())}")

@@ -1,20 +1,22 @@
-"""A run of --arch grammar as a parser, with the methods of network.Parser. It needs no torch."""
+"""A run of --arch grammar as a parser. It needs no torch."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import data
 from data import parse
 from evaluate import exact_match
-from nanocogs import parsing, runs
+from nanocogs import identity, parsing, runs
 from nanocogs.cli import UserError, notice, processor
 from nanocogs.files import Record, read_json
 from nanocogs.grammar import chart, rules
 from nanocogs.grammar.induction import MAX_WORDS
 from nanocogs.logical_form import canonical, spell
-from nanocogs.parsing import Decoding, Output
-from nanocogs.results import Verdict
+from nanocogs.parsing import Output
+from nanocogs.scores import Score, Verdict
+from nanocogs.settings import Decoding
 
 BATCH = 2000  # sentences
 MAX_READINGS = 1000
@@ -25,16 +27,15 @@ def _sorted_and_renumbered(lf: str) -> str:
     return canonical(" AND ".join(sorted(map(spell, parse(lf))))) or lf
 
 
-class Parser:
-    is_slow = False
-
+class Parser(parsing.AnyParser):
     def __init__(self, run: runs.Run) -> None:
         self.run = run
-        self.record = run.record
-        self.machine = {"hardware": processor(), "device": "cpu", "precision": ""}
+        self.hardware = {"hardware": processor(), "device": "cpu", "precision": ""}
         path = run.folder / "grammar.json"
+        stored = read_json(path)
+        self.weights = identity.digest([repr(stored).encode()])
         try:
-            self.grammar = rules.Grammar.from_json(read_json(path))
+            self.grammar = rules.Grammar.from_json(stored)
             self.chart = chart.Chart(self.grammar)
         except (LookupError, TypeError, ValueError, ArithmeticError) as error:
             raise UserError(f"{path} is not a grammar that train_seq2seq.py wrote") from error
@@ -53,7 +54,7 @@ class Parser:
     def typed(self, text: str) -> str:
         """As it was written, if that parses: a bare noun phrase has no full stop."""
         written = " ".join(data.words(text))
-        tidied = parsing.typed(text, self.record | {"inputs": "words"})
+        tidied = parsing.as_in_training(text, replace(self.run.notation, inputs="words"))
         return written if written == tidied or self.parse([written], Decoding())[0].lf else tidied
 
     def trees(self, sentence: str) -> Iterator[tuple[float, rules.Tree]]:
@@ -81,8 +82,6 @@ class Parser:
 
     def parse_one(self, sentence: str, decoding: Decoding) -> str:
         parsing.refuse_other_rules(decoding, "a grammar")
-        if not sentence:
-            raise UserError("the sentence is empty")
         lf, new = self.best(sentence)
         if new:
             notice(f"taken as new nouns or names: {' '.join(dict.fromkeys(new))}")
@@ -102,26 +101,28 @@ class Parser:
             notice(f"only the {len(found):,} likeliest readings are listed")
         return list(found.values())
 
-    def used_number_ratio(self, dataset: data.Dataset) -> float:
-        raise UserError("--number-ratio needs a network that writes verbatim LFs")
+    def blame(self, verdict: Verdict) -> Verdict:
+        if verdict.cause and not verdict.prediction:
+            return verdict._replace(cause="no parse")
+        if any(exact_match(verdict.row.lf, reading["lf"]) for reading in self._readings_if_missed(verdict)):
+            return verdict._replace(cause="another reading")
+        return verdict
 
-    def review(self, verdicts: list[Verdict], decoding: Decoding) -> tuple[list[Verdict], Record]:
-        reviewed = []
-        ambiguous = 0
-        for verdict in verdicts:
-            if verdict.cause and not verdict.prediction:
-                verdict = verdict._replace(cause="no parse")
-            elif verdict.cause and verdict.cause not in ("names or order", "other valid reading"):
-                readings = self.readings(verdict.row.sentence)
-                ambiguous += len(readings) > 1
-                if any(exact_match(verdict.row.lf, reading["lf"]) for reading in readings):
-                    verdict = verdict._replace(cause="another reading")
-            reviewed.append(verdict)
-        misses = sum(bool(verdict.cause) for verdict in reviewed)
-        caveat = f"{ambiguous:,} of the {misses:,} misses are sentences with more than one reading." if misses else ""
-        remarks: Record = {"ambiguous_misses": ambiguous, "remarks": caveat}
-        if self.record["data"]["benchmark"] == "slog":
-            right = sum(_sorted_and_renumbered(v.row.lf) == _sorted_and_renumbered(v.prediction) for v in verdicts)
-            remarks["sorted_match"] = right
-            remarks["remarks"] += f" By the match of SLOG's authors (sort, then renumber), {right:,} are right."
-        return reviewed, remarks
+    def _readings_if_missed(self, verdict: Verdict) -> list[Record]:
+        is_no_miss = verdict.cause in ("", "no parse", "names or order", "other valid reading")
+        return [] if is_no_miss else self.readings(verdict.row.sentence)
+
+    def review(self, score: Score) -> Score:
+        ambiguous = sum(len(self._readings_if_missed(verdict)) > 1 for verdict in score.verdicts)
+        score = score.noting(ambiguous_misses=ambiguous)
+        if misses := score.overall.total - score.overall.correct:
+            score = score.noting(
+                remark=f"{ambiguous:,} of the {misses:,} misses are sentences with more than one reading."
+            )
+        if self.run.facts.data["benchmark"] == "slog":
+            right = sum(
+                _sorted_and_renumbered(v.row.lf) == _sorted_and_renumbered(v.prediction) for v in score.verdicts
+            )
+            caveat = f"By the match of SLOG's authors (sort, then renumber), {right:,} are right."
+            score = score.noting(caveat, sorted_match=right)
+        return score

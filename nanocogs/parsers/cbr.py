@@ -12,13 +12,12 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from data import PAD
+from data import PAD, Target
 from model import NEG_INF, Batch, at
 from nanocogs.fast import Dropout, Linear, linear
-from nanocogs.files import Record
 from nanocogs.parsers import word_level
-from nanocogs.plugins import Architecture
-from train_seq2seq import Recipe
+from nanocogs.settings import Recipe, Settings
+from t5_load import Architecture
 
 RECIPE = Recipe(epochs=50, lr=2e-3, batch_size=64, warmup=0.04, like_lengths=True)
 TAGGER_RECIPE = Recipe(epochs=4, lr=2e-3, batch_size=32, warmup=0.04, like_lengths=True)
@@ -73,7 +72,7 @@ class CBR(nn.Module):
             bias = bias + (keys * q[:, None]).sum(-1) * self.config.width**-0.5
         return (bias.softmax(-1).to(values.dtype)[..., None] * values).sum(1)
 
-    def step(self, ids: Tensor, state: State, padding: Tensor | None = None) -> Tensor:
+    def feed(self, ids: Tensor, state: State, padding: Tensor | None = None) -> Tensor:
         """Feed the state's first rows these tokens, one at a time. Returns h after each: (rows, T, D)."""
         h, keys, values, bias = (tensor[: len(ids)] for tensor in (state.h, state.keys, state.values, state.bias))
         if padding is None:
@@ -96,16 +95,22 @@ class CBR(nn.Module):
         d = self.config.width
         return State(zeros(rows, d), zeros(rows, 0, d), zeros(rows, 0, d), zeros(rows, 0))
 
-    def begin(self, source: Tensor, max_length: int = 0) -> State:
+    def read(self, source: Tensor) -> State:
         state = self.blank(len(source))
-        self.step(source, state, source == PAD)
+        self.feed(source, state, source == PAD)
         return state
 
     def logits(self, x: Tensor) -> Tensor:
         return linear(x, self.embedding.weight)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self.logits(at(self.step(batch.decoder_input, self.begin(batch.source)), batch.scored)))
+        return batch.loss(self.logits(at(self.feed(batch.decoder_input, self.read(batch.source)), batch.scored)))
+
+    def begin(self, source: Tensor, max_length: int) -> State:
+        return self.read(source)
+
+    def step(self, ids: Tensor, state: State) -> Tensor:
+        return self.logits(self.feed(ids, state))
 
 
 class LanguageModel(CBR):
@@ -118,7 +123,7 @@ class LanguageModel(CBR):
         self.tagger = nn.Linear(c.width, c.tags) if c.alpha else None
 
     def encode(self, ids: Tensor) -> Tensor:
-        return self.step(ids, self.blank(len(ids)))
+        return self.feed(ids, self.blank(len(ids)))
 
     def forward(self, batch: Batch) -> Tensor:
         """The source is the words, and the target their tags. Dev loss is of the words alone."""
@@ -146,7 +151,7 @@ class Tagger(CBR):
         places = torch.arange(ids.shape[1], device=ids.device)
         words = (ids != PAD).sum(1, keepdim=True) - 1
         backwards = ids.gather(1, torch.where(places < words, words - 1 - places, places))
-        return self.step(ids, self.begin(backwards))
+        return self.feed(ids, self.read(backwards))
 
     def logits(self, x: Tensor) -> Tensor:
         return self.classifier(x)
@@ -155,14 +160,12 @@ class Tagger(CBR):
         return batch.loss(self.logits(at(self.encode(batch.source), batch.scored)))
 
 
-def architecture(flags: Record) -> Architecture:
-    is_tagger = flags["head"] == "tagger"
+def architecture(settings: Settings) -> Architecture:
+    is_tagger = settings.head == "tagger"
 
-    def build(record: Record, tokenizer: Tokenizer) -> CBR:
-        config = Config(
-            tokenizer.get_vocab_size(), record["flags"]["dropout"], attention=flags["attention"] or "learnt"
-        )
-        return Tagger(replace(config, width=128, tags=record["tags"])) if is_tagger else CBR(config)
+    def build(target: Target, tokenizer: Tokenizer) -> CBR:
+        config = Config(tokenizer.get_vocab_size(), settings.recipe.dropout, attention=settings.attention or "learnt")
+        return Tagger(replace(config, width=128, tags=target.learnt["tags"])) if is_tagger else CBR(config)
 
     load = partial(word_level.load, config=Config, network=Tagger if is_tagger else CBR)
     return Architecture(word_level.tokenizer_for, build, load, TAGGER_RECIPE if is_tagger else RECIPE)

@@ -1,6 +1,5 @@
 """--expose: before the pairs, the network learns sentences as mere strings, by restoring their masked words."""
 
-import argparse
 import math
 import random
 from collections import defaultdict
@@ -13,41 +12,40 @@ import t5_load
 import train_seq2seq
 from data import EOS, Codec, Example, Row
 from model import Model
-from nanocogs import downloads, probes, runs
+from nanocogs import identity, plugins, probes, run_folder, runs
 from nanocogs.cli import RANK, UserError, broadcast, gather, notice
-from nanocogs.datasets import nonce
-from nanocogs.datasets import pairs as pairs_of
-from nanocogs.files import Format, Record, read_json, write_json
+from nanocogs.datasets.pairs import read_rows
+from nanocogs.files import read_json, write_json
 from nanocogs.parsers.word_level import SENTINELS
+from nanocogs.settings import Settings
 
 MASKED, DEV_ROWS, PER_CELL = 0.15, 128, 30
 MASK = SENTINELS[-1]  # the frames' tags take the first ones
 
 
-def read(dataset: data.Dataset, args: argparse.Namespace) -> list[Row]:
+def _read(settings: Settings) -> list[Row]:
     """Only the sentences: any LFs in the file are left there."""
-    given = pairs_of.read_rows(Path(args.expose), Format.of(vars(args)), bare=True)
-    rows = [Row(" ".join(data.words(row.sentence)), "", "") for row in given]
-    if not rows:
-        raise UserError(f"{args.expose} has no sentences")
-    if not args.allow_overlap:
-        data.refuse_overlap(dataset, {args.expose: rows})
-    return nonce.renamed(rows) if args.nonce else rows
+    given = read_rows(Path(str(settings.expose)), settings.job.format, bare=True)
+    if not given:
+        raise UserError(f"{settings.expose} has no sentences")
+    return [Row(" ".join(data.words(row.sentence)), "", "") for row in given]
 
 
-def flags(rows: list[Row]) -> Record:
-    return {"expose_checksum": downloads.blob_id("\n".join(row.sentence for row in rows).encode())}
+def checksum(settings: Settings) -> str:
+    rows = plugins.rewritten(_read(settings), settings)
+    return identity.blob_id("\n".join(row.sentence for row in rows).encode())
 
 
-def train(
-    model: Model,
-    rows: list[Row],
-    pairs: list[Row],
-    codec: Codec,
-    recipe: train_seq2seq.Recipe,
-    run: runs.Run,
-    args: argparse.Namespace,
-) -> None:
+def take_rows(run: runs.Run, dataset: data.Dataset) -> list[Row]:
+    """As Run.take_rows."""
+    rows = _read(run.settings)
+    if not run.facts.allow_overlap:
+        data.refuse_overlap(dataset, {str(run.settings.expose): rows})
+    run.note_trained_on(set(runs.sentence_hashes(row.sentence for row in rows)))
+    return plugins.rewritten(rows, run.settings)
+
+
+def train(model: Model, rows: list[Row], pairs: list[Row], codec: Codec, run: runs.Run) -> None:
     """The stage ends when exposure-pending.json becomes exposure.json. From then on, any checkpoint is of the pairs."""
     if len(codec.word(MASK)) != 1 or not codec.can_read(MASK):
         raise UserError(f"--expose needs T5's spare token {MASK}, which this tokenizer lacks")
@@ -64,12 +62,13 @@ def train(
         examples = [Example(ids, ids) for ids in (codec.source(row.sentence) for row in rows)]
         rng = random.Random(0)
         dev = [corrupt(example, rng) for example in examples[:: len(examples) // DEV_ROWS + 1]]
-        recipe = replace(recipe, patience=0)
-        if args.expose_steps:
-            recipe = replace(recipe, epochs=args.expose_steps, max_steps=args.expose_steps, minutes=None)
+        recipe = replace(run.settings.recipe, patience=0)
+        if steps := run.settings.expose_steps:
+            recipe = replace(recipe, epochs=steps, max_steps=steps, minutes=None)
         notice(f"first on {len(examples):,} sentences without LFs")
-        quiet_args = argparse.Namespace(**vars(args) | {"tensorboard": False})
-        state = train_seq2seq.train(model, examples, dev, recipe, run, quiet_args, corrupt)
+        run.stage = "exposure"
+        state = train_seq2seq.train(model, examples, dev, recipe, run, corrupt)
+        run.stage = None
         facts = {"sentences": len(rows), "steps": state.steps, "seconds": round(state.seconds, 1)}
         measured = {"loss": state.dev_loss, "surprisal": surprisal(model, pairs, rows, codec)}
         if RANK == 0:
@@ -77,10 +76,11 @@ def train(
             write_json(run.folder / "exposure-pending.json", facts | measured)
         notice("then on the pairs")
     if RANK == 0 and (run.folder / "exposure-pending.json").exists():
-        (run.folder / runs.CHECKPOINT).unlink(missing_ok=True)
+        (run.folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
         (run.folder / "exposure-pending.json").replace(run.folder / "exposure.json")
     gather(None)  # no process may find the old checkpoint
-    run.save(exposure=read_json(run.folder / "exposure.json"))
+    run.more["exposure"] = read_json(run.folder / "exposure.json")
+    run.save()
 
 
 def surprisal(model: Model, pairs: list[Row], exposed: list[Row], codec: Codec) -> dict[str, float]:
@@ -92,7 +92,7 @@ def surprisal(model: Model, pairs: list[Row], exposed: list[Row], codec: Codec) 
     with_word = defaultdict(list)
     without_word = defaultdict(list)  # a label that is not scored is not fed either, so we take a difference
     for probe in (probe for probe in items if not probe.shift):
-        before, after = (list(codec.source(part)[:-1]) for part in probe.sentence.split(probes.MASK))
+        before, after = (list(codec.encode(part.split())[:-1]) for part in probe.sentence.split(probes.MASK))
         source = [*before, *codec.word(MASK), *after, EOS]
         with_word[f"{probe.structure} {probe.depth}"].append(Example(source, before + codec.word(probe.target)))
         without_word[f"{probe.structure} {probe.depth}"].append(Example(source, before))

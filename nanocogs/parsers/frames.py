@@ -4,25 +4,26 @@ A tagger gives the tags. A decoder writes the sentence again, with one of T5's s
 """
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 from torch import Tensor
 
 import data
+import evaluate
 from data import EOS, IGNORE, PAD, Codec, Example, Row
 from model import generate, pad
-from nanocogs import network, parsing
+from nanocogs import parsing, plugins
 from nanocogs.cli import RANK, UserError, counted, notice
-from nanocogs.files import Record, read_json, write_json
+from nanocogs.files import read_json, write_json
 from nanocogs.logical_form import distinct
-from nanocogs.parsers import trimming
 from nanocogs.parsers.tags import NO_NODE, Frames, whole
 from nanocogs.parsers.word_level import SENTINELS
-from nanocogs.parsing import Decoding, Output
-from nanocogs.results import Verdict
-from train_seq2seq import Recipe
+from nanocogs.parsing import Output
+from nanocogs.scores import Score, Verdict
+from nanocogs.settings import Decoding, Recipe
 
 Scores = list[list[float]]  # for each word, the log-probability of each tag
 
@@ -46,7 +47,7 @@ class Target(data.Target):
         return dict(zip(tags, SENTINELS, strict=False))
 
     def fit(self, rows: list[Row]) -> list[Row]:
-        if not self.record["lfs"]:
+        if not self.notation.lfs:
             raise UserError("--target frames needs logical forms with variables, and this data has other outputs")
         rows = distinct(rows)
         self.frames, tagged = Frames.fit(rows)
@@ -56,16 +57,16 @@ class Target(data.Target):
             if 2 * len(lost) > len(rows):
                 raise UserError(f"{message}: use --target canonical or --arch grammar")
             notice(f"{message}; they are left out")
-        self.record |= {"inexpressible": len(lost), "tags": len(self.frames.tags)}
-        if self.record["inputs"] == "as written":  # a punctuation mark is a word, with a tag of its own
-            self.record["inputs"] = "words"
+        self.learnt |= {"inexpressible": len(lost), "tags": len(self.frames.tags)}
+        if self.notation.inputs == "as written":  # a punctuation mark is a word, with a tag of its own
+            self.notation = replace(self.notation, inputs="words")
         if RANK == 0:
             write_json(self.folder / "frames.json", asdict(self.frames))
         return rows
 
     def encode(self, row: Row) -> str:
         """Only the words. `examples` adds the tags, which have no spelling."""
-        return " ".join(data.words(row.sentence)) if self.record["flags"]["head"] == "decoder" else ""
+        return " ".join(data.words(row.sentence)) if self.settings.head == "decoder" else ""
 
     def examples(self, rows: list[Row], codec: Codec) -> list[Example]:
         """A row that training's tags cannot express gives none."""
@@ -75,7 +76,7 @@ class Target(data.Target):
             if not tags or not set(tags) <= set(self.frames.tags):
                 continue
             source = codec.source(row.sentence)
-            if self.record["flags"]["head"] == "tagger":
+            if self.settings.head == "tagger":
                 labels = dict(zip(starts(row.sentence, codec), map(self.frames.tags.index, tags), strict=True))
                 examples.append(Example(source, [labels.get(i, IGNORE) for i in range(len(source))]))
             else:
@@ -102,36 +103,45 @@ class Target(data.Target):
 
 def starts(sentence: str, codec: Codec) -> list[int]:
     """Where each word's first token is in the source. That token gets the word's tag."""
-    return list(accumulate((len(codec.word(word)) for word in data.words(sentence)), initial=0))[:-1]
+    lengths = [len(codec.word(word)) for word in data.words(sentence)]
+    prefix = len(codec.source(sentence)) - 1 - sum(lengths)  # if data.input_words adds one
+    return list(accumulate(lengths, initial=max(0, prefix)))[:-1]
 
 
-class Parser(network.Parser):
+class Parser(evaluate.Parser):
     """It scores each word's tags, and then takes the best that form an LF."""
 
     target: Target
 
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.frames = self.target.frames  # now, while its file is surely that of these weights
+
+    def fingerprint(self) -> object:
+        return super().fingerprint(), self.frames
+
     def write(self, sentences: Sequence[str], decoding: Decoding) -> list[Output]:
         parsing.refuse_other_rules(decoding, "a model of frames")
-        if self.record["flags"]["head"] == "tagger":
+        if self.run.settings.head == "tagger":
             scores = self.tag(sentences)
         elif decoding.constrain:
             scores = self.copy_and_tag(sentences)
         else:
             return super().write(sentences, decoding)
-        frames = self.target.frames
+        frames = self.frames
         outputs = []
         for words, its_scores in zip(map(data.words, sentences), scores, strict=True):
             outputs.append(Output(frames.decode(words, frames.best(words, its_scores, decoding.constrain))))
         return outputs
 
     def tag(self, sentences: Sequence[str]) -> list[Scores]:
-        sources = pad([self.codec.source(sentence) for sentence in sentences]).to(self.device)
+        sources = pad([self.codec.source(sentence) for sentence in sentences]).to(self.machine.device)
         log_p = self.model.logits(self.model.encode(sources)).float().cpu().log_softmax(-1)  # (B, S, tags)
         return [row[starts(sentence, self.codec)].tolist() for sentence, row in zip(sentences, log_p, strict=True)]
 
     def copy_and_tag(self, sentences: Sequence[str]) -> list[Scores]:
         """A decoder under constraint: it must copy the sentence's words in order, and chooses only tags."""
-        frames = self.target.frames
+        frames = self.frames
         sentinels = {tag: self.codec.word(token)[0] for tag, token in self.target.sentinels.items()}
         scores: list[Scores] = [[] for _ in sentences]
 
@@ -157,11 +167,7 @@ class Parser(network.Parser):
         for each in writers:
             next(each)
         sources = [self.codec.source(sentence) for sentence in sentences]
-        model = (
-            trimming.Narrowed(self.model, list(sentinels.values()), sources)
-            if self.record["vocabulary"]
-            else self.model
-        )
+        model = plugins.narrowed(self.model, self.run.facts.vocabulary and list(sentinels.values()), sources)
         max_lengths = [len(self.codec.source(sentence)) + 2 * len(data.words(sentence)) for sentence in sentences]
         generate(model, sources, max_lengths, rule)
         return scores
@@ -171,24 +177,30 @@ class Parser(network.Parser):
 
     def batches(self, sentences: Sequence[str], decoding: Decoding) -> Iterator[list[str]]:
         lengths = [len(self.codec.source(sentence)) for sentence in sentences]
-        max_tokens = 2048 if self.device.type == "cpu" else 8192
+        max_tokens = 2048 if self.machine.device.type == "cpu" else 8192
         for group in data.by_length(lengths, max_tokens):
             yield [sentences[i] for i in group]
 
-    def review(self, verdicts: list[Verdict], decoding: Decoding) -> tuple[list[Verdict], Record]:
+    def blame(self, verdict: Verdict) -> Verdict:
+        return verdict
+
+    def review(self, score: Score) -> Score:
         """Count the misses that are the target's fault, and not the model's."""
-        frames = self.target.frames
-        misses = [verdict for verdict in verdicts if verdict.cause]
+        frames = self.frames
+        misses = [verdict for verdict in score.verdicts if verdict.cause]
         golds = [frames.encode(miss.row) for miss in misses]
         written = [frames.encode(miss.row._replace(lf=miss.prediction)) for miss in misses]
         lost = sum(not tags or not set(tags) <= set(frames.tags) for tags in golds)
         broken = sum(not tags or (len(tags) > 1 and not whole(tags)) for tags in written)
-        remarks = []
         if lost:
-            remarks.append(f"This run's frames cannot express {counted(lost, 'gold LF')}; --arch grammar covers more.")
-        if left_out := self.record.get("inexpressible"):
-            remarks.append(f"Training left out {counted(left_out, 'row')} that frames cannot express.")
+            caveat = f"This run's frames cannot express {counted(lost, 'gold LF')}; --arch grammar covers more."
+            score = score.noting(caveat)
+        if left_out := self.target.learnt.get("inexpressible"):
+            score = score.noting(f"Training left out {counted(left_out, 'row')} that frames cannot express.")
         if broken:
-            remarks.append(f"In {counted(broken, 'row')}, the tags do not form one connected LF.")
-        counts = {"inexpressible": lost, "no_whole_graph": broken, "unreadable": self.count_unreadable(verdicts)}
-        return verdicts, counts | {"constrained": decoding.constrain, "remarks": " ".join(remarks)}
+            score = score.noting(remark=f"In {counted(broken, 'row')}, the tags do not form one connected LF.")
+        return (
+            super()
+            .review(score)
+            .noting(inexpressible=lost, no_whole_graph=broken, constrained=score.decoding.constrain)
+        )

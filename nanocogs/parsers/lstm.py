@@ -7,13 +7,12 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from data import PAD
+from data import PAD, Target
 from model import NEG_INF, Batch, at
 from nanocogs.fast import Dropout, Linear, linear
-from nanocogs.files import Record
 from nanocogs.parsers import word_level
-from nanocogs.plugins import Architecture
-from train_seq2seq import Recipe
+from nanocogs.settings import Recipe, Settings
+from t5_load import Architecture
 
 RECIPE = Recipe(epochs=200, lr=8e-4, batch_size=512, warmup=0.1, dropout=0.3, weight_decay=0.01, clip=None)
 
@@ -86,12 +85,12 @@ class LSTM(nn.Module):
             ends.append(end)
         return x, torch.stack(ends, 1)
 
-    def begin(self, source: Tensor, max_length: int = 0) -> State:
+    def read(self, source: Tensor) -> State:
         zeros = torch.zeros(len(source), self.config.layers, 2, self.config.width, device=source.device)
         memory, hidden = self.run(self.encoder, self.source_embedding(source), zeros, (source != PAD).sum(1) - 1)
         return State(self.memory_dropout(memory), (source == PAD)[:, None] * NEG_INF, hidden)
 
-    def step(self, ids: Tensor, state: State) -> Tensor:
+    def decode(self, ids: Tensor, state: State) -> Tensor:
         memory, bias, hidden = (tensor[: len(ids)] for tensor in (state.memory, state.bias, state.hidden))
         x, state.hidden = self.run(self.decoder, self.embedding(ids), hidden, ids.new_tensor(-1))
         context = (x @ memory.mT + bias).softmax(-1) @ memory
@@ -101,12 +100,18 @@ class LSTM(nn.Module):
         return linear(x, self.embedding.weight, self.output_bias)
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.loss(self.logits(at(self.step(batch.decoder_input, self.begin(batch.source)), batch.scored)))
+        return batch.loss(self.logits(at(self.decode(batch.decoder_input, self.read(batch.source)), batch.scored)))
+
+    def begin(self, source: Tensor, max_length: int) -> State:
+        return self.read(source)
+
+    def step(self, ids: Tensor, state: State) -> Tensor:
+        return self.logits(self.decode(ids, state))
 
 
-def architecture(flags: Record) -> Architecture:
-    def build(record: Record, tokenizer: Tokenizer) -> LSTM:
-        return LSTM(Config(tokenizer.get_vocab_size(), record["flags"]["dropout"], as_published=flags["as_published"]))
+def architecture(settings: Settings) -> Architecture:
+    def build(target: Target, tokenizer: Tokenizer) -> LSTM:
+        return LSTM(Config(tokenizer.get_vocab_size(), settings.recipe.dropout, as_published=settings.as_published))
 
     load = partial(word_level.load, config=Config, network=LSTM)
     return Architecture(word_level.tokenizer_for, build, load, RECIPE)

@@ -8,12 +8,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+import data
 from data import EOS, PAD, Example
-from model import NEG_INF, Model, Rule, pad
-from nanocogs import fast
+from model import NEG_INF, Model, Rule, adjust, pad
 from nanocogs.cli import UserError
 from nanocogs.fresh_variables import Numbers
-from nanocogs.parsers.trimming import Narrowed
+from nanocogs.gold import dataset_for
+from nanocogs.network import Network
+from nanocogs.parsing import AnyParser
+from nanocogs.scores import Score
+from nanocogs.settings import Options
 
 
 def sampler(sentences: Sequence[str], top_p: float, seed: int) -> Rule:
@@ -45,27 +49,25 @@ def beam_search(model: Model, sources: list[Sequence[int]], max_lengths: list[in
     rows = list(range(len(sources)))  # those that are still searched. Row rows[i] has the slots from i * width
     beams = [Beam(NEG_INF if slot % width else 0.0, [], slot) for slot in range(len(rows) * width)]
     finished: list[list[tuple[float, list[int]]]] = [[] for _ in sources]  # the best, with their means
-    with fast.fixed_weights(device):
-        while rows:
-            last_tokens = torch.tensor([beam.tokens[-1:] or [PAD] for beam in beams], device=device)
-            logits = model.logits(model.step(last_tokens, cache))[:, 0].float()  # (rows * width, V)
-            if isinstance(model, Narrowed):
-                model.hide_others(logits, [row for row in rows for _ in range(width)])
-            log_p = logits.log_softmax(-1) + logits.new_tensor([[beam.log_p] for beam in beams])
-            best = log_p.view(len(rows), -1).topk(2 * width)  # twice as many, since half of them may end here
+    while rows:
+        last_tokens = torch.tensor([beam.tokens[-1:] or [PAD] for beam in beams], device=device)
+        logits = model.step(last_tokens, cache)[:, -1].float()  # (rows * width, V)
+        logits = adjust(logits, [beam.tokens for beam in beams])
+        log_p = logits.log_softmax(-1) + logits.new_tensor([[beam.log_p] for beam in beams])
+        best = log_p.view(len(rows), -1).topk(2 * width)  # twice as many, since half of them may end here
 
-            going_on = []
-            survivors = []
-            for i, (row, values, places) in enumerate(zip(rows, best[0].tolist(), best[1].tolist(), strict=True)):
-                candidates = []
-                for value, place in zip(values, places, strict=True):
-                    parent, token = divmod(place, logits.shape[1])
-                    candidates.append(Beam(value, beams[i * width + parent].tokens + [token], i * width + parent))
-                if kept := _advance(candidates, finished[row], max_lengths[row], width):
-                    going_on.append(row)
-                    survivors.append(kept)
-            rows = going_on
-            beams = _rearrange(survivors, cache, width)
+        going_on = []
+        survivors = []
+        for i, (row, values, places) in enumerate(zip(rows, best[0].tolist(), best[1].tolist(), strict=True)):
+            candidates = []
+            for value, place in zip(values, places, strict=True):
+                parent, token = divmod(place, logits.shape[1])
+                candidates.append(Beam(value, beams[i * width + parent].tokens + [token], i * width + parent))
+            if kept := _advance(candidates, finished[row], max_lengths[row], width):
+                going_on.append(row)
+                survivors.append(kept)
+        rows = going_on
+        beams = _rearrange(survivors, cache, width)
     return [ends[0][1] for ends in finished]
 
 
@@ -100,6 +102,17 @@ def _rearrange(survivors: list[list[Beam]], cache: Model, width: int) -> list[Be
     return beams
 
 
+def with_number_ratio(score: Score, parser: AnyParser, options: Options) -> Score:
+    if not isinstance(parser, Network):
+        raise UserError("--number-ratio needs a network that writes verbatim LFs")
+    numbers = parser.numbers
+    examples = parser.codec.examples(data.sample(dataset_for(parser.run, options).rows("dev"), 100))
+    with parser.machine.decoding():
+        ratio = used_number_ratio(parser.model, examples, numbers)
+    remark = f"For a new thing, a used number is {ratio:.3g} times as likely as another."
+    return score.noting(remark=remark, used_number_ratio=ratio)
+
+
 @torch.inference_mode()
 def used_number_ratio(model: Model, examples: list[Example], numbers: Numbers) -> float:
     """Where gold names a new thing, how many times as likely is a used number as an unused one? It should be 0.
@@ -110,8 +123,8 @@ def used_number_ratio(model: Model, examples: list[Example], numbers: Numbers) -
     ratios = []
     for source, target in examples:
         fed = torch.tensor([[PAD, *target[:-1]]], device=device)
-        x = model.step(fed, model.begin(pad([source]).to(device), len(target)))[0]
-        p = model.logits(x)[:, numbers.whole].float().softmax(-1).cpu()  # (T, numbers of one token)
+        logits = model.step(fed, model.begin(pad([source]).to(device), len(target)))[0]
+        p = logits[:, numbers.whole].float().softmax(-1).cpu()  # (T, numbers of one token)
         used = torch.zeros(len(numbers.whole), dtype=torch.bool)
         for place in range(1, len(target)):
             if target[place - 1] in numbers.after and target[place] in numbers.whole:

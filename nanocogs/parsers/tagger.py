@@ -7,10 +7,11 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 import t5_load
+from data import Target
 from model import Batch, T5Config, T5Encoder, at
-from nanocogs.files import Record
 from nanocogs.parsers import scratch
-from nanocogs.plugins import Architecture
+from nanocogs.settings import Settings
+from t5_load import Architecture
 
 
 class Tagger(T5Encoder):
@@ -37,14 +38,14 @@ def load(source: str, weights: str = t5_load.WEIGHTS, new: T5Config | None = Non
     return t5_load.fill(model, tensors, source)
 
 
-def architecture(flags: Record) -> Architecture:
-    def build(record: Record, tokenizer: Tokenizer) -> Tagger:
-        config = scratch.config_for(record, tokenizer, num_tags=record["tags"])
-        if flags["init"] == "random":
+def of_t5(settings: Settings) -> Architecture:
+    def build(target: Target, tokenizer: Tokenizer) -> Tagger:
+        config = scratch.config_for(target, tokenizer, num_tags=target.learnt["tags"])
+        if settings.init == "random":
             return Tagger(config)
-        source = flags["model"]
+        source = settings.model
         model = load(source, new=replace(config, vocab_size=t5_load.t5_config(source).vocab_size))
         t5_load.embed_new_tokens(model, t5_load.load_tokenizer(source).get_vocab_size(), tokenizer.get_vocab_size())
         return model
 
-    return Architecture(scratch.tokenizer_for, build, load, scratch.RECIPE if flags["init"] == "random" else None)
+    return Architecture(scratch.tokenizer_for, build, load, scratch.RECIPE if settings.init == "random" else None)

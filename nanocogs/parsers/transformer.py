@@ -8,13 +8,12 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from data import MAX_SOURCE, MAX_TARGET
+from data import MAX_SOURCE, MAX_TARGET, Target
 from model import NEG_INF, Attention, Batch, Cache, Memory, at, init_as_bert, padding_bias
 from nanocogs.fast import Dropout, Linear, linear
-from nanocogs.files import Record
 from nanocogs.parsers import word_level
-from nanocogs.plugins import Architecture
-from train_seq2seq import Recipe
+from nanocogs.settings import Recipe, Settings
+from t5_load import Architecture
 
 RECIPE = Recipe(epochs=200, lr=1e-4, batch_size=128, warmup=0.1, weight_decay=0.01, clip=None)
 
@@ -100,7 +99,7 @@ class Transformer(nn.Module):
         return Cache(self.read(source), max_length)
 
     def step(self, ids: Tensor, cache: Cache) -> Tensor:
-        return self.decode(ids, *cache.grow(*ids.shape))
+        return self.logits(self.decode(ids, *cache.grow(*ids.shape)))
 
     def logits(self, x: Tensor) -> Tensor:
         return linear(self.head(x), self.embedding.weight, self.output_bias)
@@ -109,10 +108,10 @@ class Transformer(nn.Module):
         return batch.loss(self.logits(at(self.decode(batch.decoder_input, self.read(batch.source)), batch.scored)))
 
 
-def architecture(flags: Record) -> Architecture:
-    def build(record: Record, tokenizer: Tokenizer) -> Transformer:
+def architecture(settings: Settings) -> Architecture:
+    def build(target: Target, tokenizer: Tokenizer) -> Transformer:
         return Transformer(
-            Config(tokenizer.get_vocab_size(), record["flags"]["dropout"], as_published=flags["as_published"])
+            Config(tokenizer.get_vocab_size(), settings.recipe.dropout, as_published=settings.as_published)
         )
 
     load = partial(word_level.load, config=Config, network=Transformer)

@@ -8,10 +8,10 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import t5_load
-from data import EOS, Row
+from data import EOS, Row, Target
 from model import Model
 from nanocogs.cli import UserError
-from nanocogs.files import Record, read_json
+from nanocogs.files import read_json
 
 SENTINELS = [f"<extra_id_{i}>" for i in range(100)]  # T5's spare tokens
 
@@ -26,9 +26,9 @@ def word_tokenizer(texts: Iterable[str]) -> Tokenizer:
     return tokenizer
 
 
-def tokenizer_for(record: Record, rows: list[Row], inputs: set[str], outputs: set[str]) -> Tokenizer:
+def tokenizer_for(target: Target, rows: list[Row], inputs: set[str], outputs: set[str]) -> Tokenizer:
     """It has the LFs' words under every target, so that the targets' models are of one size."""
-    lfs = [row.lf for row in rows] if record["lfs"] else []
+    lfs = [row.lf for row in rows] if target.notation.lfs else []
     return word_tokenizer([*inputs, *outputs, *lfs])
 
 

@@ -78,7 +78,7 @@ def contents(runs: list[Record], outside: dict[Path, list[Record]]) -> tuple[lis
             parts.append(figures.accuracy_by_category(first))
         folded += [formats.table_of(other, percent) for other in others]
     for system, run in parsers:
-        if can_draw and len(set(map(grids.step_of, grids.snapshots(run)))) > 1:
+        if can_draw and len({score.step for score in grids.snapshots(run)}) > 1:
             parts.append(figures.decodings_over_training(run, system.name))
     return parts, folded
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from statistics import fmean, pstdev
 
 import data
-from evaluate import string_match
-from nanocogs import published, runs
+from nanocogs import published, run_folder
 from nanocogs.cli import UserError, notice
 from nanocogs.datasets.joining import read_verdicts
 from nanocogs.files import Record
 from nanocogs.report import grids, records, stats, systems
-from nanocogs.results import Verdict
+from nanocogs.scores import Score, Verdict
+from nanocogs.strings import string_match
 from nanocogs.tables import Table, Z, percent
 
 COLUMNS = ["category", "sentence", "A right", "B right", "gold", "A (first seed)", "B (first seed)"]
@@ -42,8 +42,7 @@ def _files(name: str, evaluation: str | None) -> list[Path]:
         if not found:
             raise UserError(f"{part} does not exist")
         for place in map(Path, found):
-            inside = [path.parent for path in sorted(place.glob("*/run.json")) if path.parent.name != runs.STAGING]
-            places += inside or [place]
+            places += run_folder.runs_under(place, "*") or [place]
     folders = {place: records.read_folder(place) for place in places if place.is_dir()}
     if len(several := systems.group(folders.values())) > 1:
         raise UserError(f"{name} holds runs that are not seeds of one system: {several[0].name}; and {several[1].name}")
@@ -55,7 +54,8 @@ def _files(name: str, evaluation: str | None) -> list[Path]:
 def _how(paths: list[Path]) -> str:
     """How a side was scored, as far as its runs have recorded it."""
     known = [(path.stem, records.recorded(path)) for path in paths]
-    ways = [grids.label(f"{stem}: {grids.title(result)}", result) for stem, result in known if result]
+    scores = [(stem, Score.from_json(result)) for stem, result in known if result]
+    ways = [grids.label(f"{stem}: {grids.title(score)}", score) for stem, score in scores]
     return "; ".join(dict.fromkeys(ways)) or "verdicts as given"
 
 
@@ -74,8 +74,9 @@ def _refuse_unlike(files: dict[Path, dict[Key, Verdict]], keys: list[Key]) -> No
     metrics = {records.metric_of(path, list(rows.values())): path for path, rows in files.items()}
     if len(known := [f"{path} has --metric {metric}" for metric, path in metrics.items() if metric]) > 1:
         raise UserError(f"the metric differs: {' and '.join(known)}; score both in one way")
-    if len({result.get("ignore_case") for result in map(records.recorded, files) if result}) > 1:
-        raise UserError("the metric differs: only some were scored with --ignore-case; score both in one way")
+    for what in "case", "spaces":
+        if len({bool(result.get(f"ignore_{what}")) for result in map(records.recorded, files) if result}) > 1:
+            raise UserError(f"the metric differs: only some were scored with --ignore-{what}; score both in one way")
     (first, reference), *others = files.items()
     for path, rows in others:
         for one, other in ((reference[key], rows[key]) for key in keys):

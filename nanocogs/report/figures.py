@@ -8,7 +8,6 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from nanocogs import results
 from nanocogs.cli import UserError, printable
 from nanocogs.files import Record
 from nanocogs.report import grids, systems
@@ -88,19 +87,19 @@ def decodings_over_training(run: Record, name: str = "") -> str:
     svg = figures.decodings_over_training(records.load([Path("results/NAME.json")])[0])
     """
     scored = grids.snapshots(run)
-    if not any(map(grids.step_of, scored)):
+    if not any(score.step for score in scored):
         raise UserError(f"no snapshot of {run['name']} has been scored: see evaluate.py --step")
     first = scored[0]
-    total = max(run["steps"], *(grids.step_of(result) or 0 for result in scored))
+    total = max(run["steps"], *(score.step or 0 for score in scored))
     if not run["flags"].get("minutes"):  # or else the clock ends it
-        total = run.get("planned_steps", total)
+        total = run.get("planned_steps") or total
     lines: dict[str, dict[float, float]] = {"greedy": {}, "fresh": {}, "reused": {}}
-    for result in scored:
-        share = 100 * (grids.step_of(result) or run.get("best_step") or total) / total
-        rule = result.get("variables", "greedy")
-        lines[rule][share] = result["overall"]["percent"]
-        if rule == "greedy" and "reused" in result:
-            lines["reused"][share] = 100 * result["reused"] / result["overall"]["total"]
+    for score in scored:
+        share = 100 * (score.step or run.get("best_step") or total) / total
+        rule = score.decoding.rule
+        lines[rule][share] = score.overall.percent
+        if rule == "greedy" and "reused" in score.details:
+            lines["reused"][share] = 100 * score.details["reused"] / score.overall.total
 
     figure = Figure(figsize=(7, 4.2))
     axes = figure.subplots()
@@ -111,7 +110,7 @@ def decodings_over_training(run: Record, name: str = "") -> str:
     ):
         if shares := sorted(lines[key]):
             axes.plot(shares, [lines[key][share] for share in shares], marks, color=colour, label=label, ms=size)
-    theirs = results.published_beside(first)
+    theirs = first.published()
     model = f"paper {systems.model_of(run)}"
     if theirs and model in theirs.systems and "(overall)" in theirs.percent:
         value = theirs.percent["(overall)"][theirs.systems.index(model)]
@@ -120,6 +119,6 @@ def decodings_over_training(run: Record, name: str = "") -> str:
     axes.set(xlabel=f"share of training, in per cent of {total:,} steps", ylabel="per cent of the rows")
     axes.set(xlim=(0, 102), ylim=(-3, 103), xticks=range(0, 101, 10))
     axes.grid(axis="y", color="#eeeeee")
-    about = [grids.title(first), f"{first['overall']['total']:,} rows of {first['split'] or 'gold'}"]
+    about = [grids.title(first), f"{first.overall.total:,} rows of {first.gold.source.split or 'gold'}"]
     axes.set_title(_wrapped(", ".join(about + grids.conditions(first)), 95), color="#555555")
     return _svg(figure, f"{name or systems.group([run])[0].name}, seed {run['seed']}")

@@ -1,19 +1,18 @@
 """The paper's Tables 1 to 4 and their like: which results stand together, and in which row and column."""
 
 import math
-import re
+from typing import NamedTuple
 
-from nanocogs import published, results
+from nanocogs import published
 from nanocogs.files import Record
 from nanocogs.report.formats import Grid, Line
 from nanocogs.report.stats import Estimate
 from nanocogs.report.systems import SEED, System, grouped, in_words, trained_on
+from nanocogs.scores import METRICS, RULE_SETTINGS, RULES, Score
 
 PAPERS = [name.replace("_", " ") for name in published.TABLE_4.percent if name != "test"]
 TOTALS = ["gen overall", "test overall", "dev overall", "overall"]
 BIASED = "Its tags or rules were designed knowing the gaps that COGS tests."
-CONDITIONS = {"max_length": "at most {} tokens", "ignore_case": "ignoring case", "extract": "answers extracted"}
-CONDITIONS |= {"overlap": "including rows that it was trained on", "allow_overlap": "with --allow-overlap"}
 SURPRISAL = "A row is a sentence with one word to predict; its surprisal is -log2 of that word's probability, in bits."
 DEEPEST = 12
 Place = tuple[str, int]  # the structure and depth of some probes
@@ -59,132 +58,180 @@ def of_surprisal(models: list[System]) -> list[Grid]:
     return grids
 
 
-def step_of(result: Record) -> int | None:
-    """That of the weights that were scored, unless they are a finished run's final ones."""
-    return result.get("step") or result.get("unfinished", {}).get("steps")
+class Entry(NamedTuple):
+    """A score in a table."""
+
+    label: str  # of its row
+    seed: object
+    score: Score
 
 
-def decoding(result: Record, target: str) -> str:
+def scores_of(run: Record) -> list[Score]:
+    return [Score.from_json(result) for result in run["scores"].values()]
+
+
+def decoding(score: Score, target: str) -> str:
     """Empty for the usual way, except with verbatim targets: only those have the two decodings."""
-    if target.startswith("frames") and not result.get("constrained"):
+    if target.startswith("frames") and not score.details.get("constrained"):
         return "unconstrained"
-    rule: str = result.get("variables", "greedy")
+    rule = score.decoding.rule
     if rule == "greedy" and target != "verbatim":
         return ""
-    settings = [f"{key}={result[key]}" for key in ("beams", "top_p", "seed") if key in result]
-    return ", ".join([results.RULES.get(rule, rule), *settings])
+    settings = [f"{key}={getattr(score.decoding, key)}" for key in RULE_SETTINGS.get(rule, [])]
+    return ", ".join([RULES.get(rule, rule), *settings])
 
 
-def conditions(result: Record) -> list[str]:
+def conditions(score: Score) -> list[str]:
     """What a reader must know to take a score rightly, besides its gold, its rows and its metric."""
-    return [phrase.format(result[key]) for key, phrase in CONDITIONS.items() if result.get(key)]
+    phrases = {
+        f"at most {score.decoding.max_length} tokens": score.decoding.max_length,
+        "ignoring case": score.gold.metric.ignore_case,
+        "ignoring spaces": score.gold.metric.ignore_spaces,
+        "answers extracted": score.details.get("extract"),
+        "including rows that it was trained on": score.gold.overlap,
+        "with --allow-overlap": score.gold.allow_overlap,
+    }
+    return [phrase for phrase, holds in phrases.items() if holds]
 
 
-def title(result: Record) -> str:
+def title(score: Score) -> str:
     """The metric, the gold, and whether the score is on only a part of its rows."""
-    gold = "".join(result["gold"].rsplit(f" {result['split']}", 1))  # without the split
-    text = f"{results.METRICS.get(result['metric'], result['metric'])} on {in_words(gold)}"
-    if result.get("missing"):
+    source = score.gold.source
+    gold = "".join(source.name.rsplit(f" {source.split}", 1))  # without the split
+    text = f"{METRICS.get(score.gold.metric.name, score.gold.metric.name)} on {in_words(gold)}"
+    if score.details.get("missing"):
         return f"{text}, only on the rows that have a prediction"
-    return f"{text}, on samples of the rows" if any(map(result.get, ("limit", "skip", "category"))) else text
+    return f"{text}, on samples of the rows" if any(vars(score.gold.selection).values()) else text
 
 
-def rows_of(result: Record) -> tuple:
-    """Equal for results on the same rows, by the same metric."""
-    sample = (result.get(key) or 0 for key in ("limit", "skip", "missing"))
-    return result["gold"], result.get("checksum"), result["metric"], *sample, *sorted(result["categories"])
+def rows_of(score: Score) -> tuple:
+    """Equal for scores on the same rows, by the same metric."""
+    gold = score.gold
+    sample = gold.selection.limit, gold.selection.skip, score.details.get("missing") or 0
+    return gold.source.name, gold.source.checksum, gold.metric.name, *sample, *sorted(score.categories)
 
 
-def label(name: str, result: Record, target: str = "", data: str = "") -> str:
+def label(name: str, score: Score, target: str = "", data: str = "") -> str:
     """A system's name, and whatever is unusual in how it was scored. `data` is what it was trained on."""
-    words = [name, f"at step {step_of(result):,}" if step_of(result) else "", decoding(result, target)]
-    if data and not result["gold"].startswith(f"{data} "):
+    words = [name, f"at step {score.step:,}" if score.step else "", decoding(score, target)]
+    if data and not score.gold.source.name.startswith(f"{data} "):
         words.append(f"trained on {in_words(data)}")
-    words += [phrase for phrase in conditions(result) if phrase not in name]
+    words += [phrase for phrase in conditions(score) if phrase not in name]
     return ", ".join(filter(None, words))
 
 
-def of_run(system: System, run: Record) -> list[Record]:
-    """The results of the latest weights that were scored, each with the `label` of its row and its `run_seed`."""
+def variant(score: Score, run: Record, system: System) -> list[str]:
+    """What tells a score from the run's others that had the same flags: its --name, its code and its weights."""
+    alike = [other for other in scores_of(run) if other.label == score.label]
+    codes = {other.code for other in alike}
+    own = run["code"] and run["code"].rpartition("+")[2]  # the last that trained it
+    if score.label:
+        is_usual = len(codes) == 1
+    elif own in codes or not score.code:
+        is_usual = score.code in (own, None)
+    else:  # under one --name, the code of another seed will do
+        is_usual = len(codes) == 1 and score.code in [seed["code"] for seed in system.runs]
+    words = [score.label] if score.label else []
+    if not is_usual:
+        words.append(f"scored by code {score.code}")
+    if len({other.weights for other in alike if (other.code, other.step) == (score.code, score.step)}) > 1:
+        words.append(f"weights {score.weights}")
+    return words
+
+
+def of_run(system: System, run: Record) -> list[Entry]:
+    """The scores of the latest weights that were scored."""
     target = "grammar" if run["flags"]["arch"] == "grammar" else run["flags"]["target"]
-    latest = max((step_of(result) or math.inf for result in run["scores"].values()), default=0)
-    scores = []
-    for result in sorted(run["scores"].values(), key=lambda result: decoding(result, target) not in ("", "greedy")):
-        if (step_of(result) or math.inf) == latest:
-            name = label(system.name, result, target, trained_on(run))
-            caveat = f"{BIASED} {result['caveat']}" if target in ("frames", "grammar") else result["caveat"]
-            scores.append(result | {"label": name, "run_seed": run["seed"], "caveat": caveat})
-    return scores
+    scores = scores_of(run)
+    latest = max((score.step or math.inf for score in scores), default=0)
+    entries = []
+    for score in sorted(scores, key=lambda score: decoding(score, target) not in ("", "greedy")):
+        if (score.step or math.inf) == latest:
+            name = label(", ".join([system.name, *variant(score, run, system)]), score, target, trained_on(run))
+            entries.append(Entry(name, run["seed"], score.noting(BIASED if target in ("frames", "grammar") else "")))
+    return entries
 
 
-def of_file(stem: str, lines: list[Record]) -> list[Record]:
-    """Likewise for scores made elsewhere. They are named after their file, and a "seed3" in its name is their seed."""
-    scores = []
+def of_file(stem: str, lines: list[Record]) -> list[Entry]:
+    """Scores made elsewhere have their --name, or else their file's. A "seed3" in the file's name is their seed."""
+    entries = []
     for number, line in enumerate(lines, 1):
-        run = line.get("run", {})  # of evaluate.py --run
-        name = SEED.sub("", stem) or "scores"
-        if len(lines) > 1:  # each may be of any system
-            name += f" ({SEED.sub('', run['folder']).rstrip('/')})" if "folder" in run else f" (line {number})"
-        seed = run.get("seed", ", ".join(SEED.findall(stem)))
         decodings = [line, line | line["fresh_variables"]] if "fresh_variables" in line else [line]
-        for result in decodings:
-            text = label(name, result, run.get("target", ""), run.get("data", ""))
-            scores.append(result | {"label": text, "run_seed": seed})
-    return scores
+        for score in map(Score.from_json, decodings):
+            run = score.run  # of evaluate.py --run
+            name = score.label or SEED.sub("", stem) or "scores"
+            if len(lines) > 1:  # each may be of any system
+                name += f" ({SEED.sub('', run.folder).rstrip('/')})" if run else f" (line {number})"
+            if not run:
+                entries.append(Entry(label(name, score), ", ".join(SEED.findall(stem)), score))
+                continue
+            if run.code and not score.label:  # seeds of other code are not pooled
+                name += f", {run.name}" if run.name else f", code {run.code}"
+            if score.code and score.code != run.code and not score.label:
+                name += f", scored by code {score.code}"
+            entries.append(Entry(label(name, score, run.target, run.data), run.seed, score))
+    return entries
 
 
-def snapshots(run: Record) -> list[Record]:
-    """The greedy and fresh-variable results on whichever rows were scored at the most steps."""
-    ways = "", "greedy", results.RULES["fresh"]
-    usual = [result for result in run["scores"].values() if decoding(result, run["flags"]["target"]) in ways]
-    series = grouped(usual, lambda result: (rows_of(result), *conditions(result)))
-    return max(series, key=lambda alike: (len(set(map(step_of, alike))), alike[0]["split"] == "test"), default=[])
+def snapshots(run: Record) -> list[Score]:
+    """The greedy and fresh-variable scores on whichever rows were scored at the most steps, by one code."""
+    ways = "", "greedy", RULES["fresh"]
+    usual = [score for score in scores_of(run) if decoding(score, run["flags"]["target"]) in ways]
+    series = grouped(usual, lambda score: (rows_of(score), score.label or score.code, *conditions(score)))
+
+    def rank(alike: list[Score]) -> tuple[int, bool]:
+        return len({score.step for score in alike}), alike[0].gold.source.split == "test"
+
+    return max(series, key=rank, default=[])
 
 
-def of_accuracy(scores: list[Record]) -> list[Grid]:
+def of_accuracy(entries: list[Entry]) -> list[Grid]:
     """A table has one gold and one metric, and never both a part of the rows and all of them. Table 4 comes first."""
     checksums: dict[str, str] = {}  # the first of each gold. Other gold of that name gets another table
-    by_title: dict[str, list[Record]] = {}
-    for score in scores:
-        text = title(score)
-        if score.get("checksum") and checksums.setdefault(score["gold"], score["checksum"]) != score["checksum"]:
-            text += f" (another file, {score['checksum'][:7]})"
-        by_title.setdefault(text, []).append(score)
+    by_title: dict[str, list[Entry]] = {}
+    for entry in entries:
+        text = title(entry.score)
+        source = entry.score.gold.source
+        if source.checksum and checksums.setdefault(source.name, source.checksum) != source.checksum:
+            text += f" (another file, {source.checksum[:7]})"
+        by_title.setdefault(text, []).append(entry)
     grids = [_grid(text, by_title[text]) for text in sorted(by_title)]
     return sorted(grids, key=lambda grid: not grid.title.startswith("Table 4"))
 
 
-def _column(result: Record, category: str) -> str:
+def _column(score: Score, category: str) -> str:
+    split = score.gold.source.split
     if category == "(overall)":
-        return f"{result['split']} overall" if result["split"] else "overall"
+        return f"{split} overall" if split else "overall"
     words = category.replace("_", " ")
-    return f"{result['split']}: {words}" if result["split"] in ("test", "dev") else words
+    return f"{split}: {words}" if split in ("test", "dev") else words
 
 
-def _estimates(result: Record) -> dict[str, Estimate]:
+def _estimates(score: Score) -> dict[str, Estimate]:
     """By column. A score on chosen categories has no total."""
-    pooled = results.groups(result) | {"(overall)": result["overall"]}
-    tallies = (result["categories"] if result.get("category") else pooled).items()
-    return {_column(result, name): Estimate(t["percent"], t["low"], t["high"], t["total"]) for name, t in tallies}
+    tallies = score.categories if score.gold.selection.category else score.groups() | {"(overall)": score.overall}
+    return {_column(score, name): Estimate(t.percent, t.low, t.high, t.total) for name, t in tallies.items()}
 
 
-def _grid(text: str, scores: list[Record]) -> Grid:
+def _pool(entry: Entry) -> tuple:
+    """Seeds are pooled where they have the same rows. Two seeds with missing rows may miss different ones."""
+    return entry.label, rows_of(entry.score), entry.seed if entry.score.details.get("missing") else None
+
+
+def _grid(text: str, entries: list[Entry]) -> Grid:
     lines: dict[tuple[str, str], Line] = {}
     theirs: dict[str, dict[str, float]] = {}
     note = "Per cent."
-    # Seeds are pooled where they have the same rows. Two seeds with missing rows may miss different ones.
-    for pool in grouped(scores, lambda s: (s["label"], rows_of(s), s["run_seed"] if s.get("missing") else None)):
-        first = pool[0]
-        by_seed = {str(score["run_seed"]): _estimates(score) for score in pool}
+    for pool in grouped(entries, _pool):
+        name, _, first = pool[0]
+        by_seed = {str(entry.seed): _estimates(entry.score) for entry in pool}
         seeds = ", ".join(by_seed)
-        line = lines.setdefault((first["label"], seeds), Line(first["label"], seeds, {}, []))
+        line = lines.setdefault((name, seeds), Line(name, seeds, {}, []))
         for column, estimate in _estimates(first).items():
             if column not in line.cells or estimate.rows > line.cells[column][0].rows:  # of two samples, the larger
                 line.cells[column] = [estimates[column] for estimates in by_seed.values()]
-        # A caveat's sentences stand singly, as most are shared. Those that count odd outputs stay with evaluate.py.
-        sentences = [sentence for score in pool for sentence in re.split(r"(?<=\.) ", score["caveat"])]
-        line.notes.extend(sentence for sentence in sentences if re.match(r"(?!In \d)[A-Za-z]", sentence))
-        if beside := results.published_beside(first):
+        line.notes.extend(caveat for entry in pool for caveat in entry.score.caveats)
+        if beside := first.published():
             note = f"Per cent. Published figures are from {beside.source}."
             for category, figures in beside.percent.items():
                 for system, figure in zip(beside.systems, figures, strict=True):

@@ -1,6 +1,5 @@
 """Find what is to be reported: run folders, their records, and scores made elsewhere. Write a run's record."""
 
-import argparse
 import json
 import re
 from collections.abc import Sequence
@@ -9,14 +8,15 @@ from typing import Any
 
 import data
 import evaluate
-from nanocogs import downloads, files, runs
+from nanocogs import downloads, files, run_folder, runs
 from nanocogs.cli import UserError, notice
 from nanocogs.datasets.joining import read_verdicts
 from nanocogs.files import Record
-from nanocogs.results import Verdict
+from nanocogs.scores import Gold, Verdict
+from nanocogs.settings import Metric
 
 TALLY = {"correct": int, "total": int, "percent": int | float, "low": int | float, "high": int | float}
-RESULT = runs.SCORES | {"gold": str, "split": str | None, "benchmark": str | None, "overall": TALLY}
+RESULT = run_folder.SCORES | {"gold": str, "split": str | None, "benchmark": str | None, "overall": TALLY}
 
 
 def load(places: Sequence[Path]) -> list[Record]:
@@ -60,10 +60,11 @@ def _paths(places: Sequence[Path]) -> list[Path]:
             raise UserError(f"{place} does not exist: name the runs to report, or `results` for the project's own")
         if not place.is_dir():
             paths.append(place)
+        run_folder.runs_under(place)  # finishes any --overwrite that was stopped half way
         for path in sorted({*place.rglob("*.json"), *place.glob("*/run.json")}):  # only the second follows links
             below = path.relative_to(place).parts
             is_loose = not (path.parent / "run.json").exists() and "results" not in below
-            if runs.STAGING not in below and (path.name == "run.json" or is_loose):
+            if run_folder.STAGING not in below and (path.name == "run.json" or is_loose):
                 paths.append(path)
     return list({path.resolve(): path for path in paths}.values())
 
@@ -106,7 +107,7 @@ def _checked_run(record: Record, path: Path) -> Record:
 
 def recorded(path: Path) -> Record:
     """The result that lies beside a run's own file of verdicts. Any other file has none."""
-    beside = runs.measurements(path.parent, "scores").get(path.stem.removeprefix("predictions-"))
+    beside = run_folder.measurements(path.parent, "scores").get(path.stem.removeprefix("predictions-"))
     return files.read_json(beside) if beside and path.name.startswith("predictions-") else {}
 
 
@@ -119,19 +120,22 @@ def metric_of(path: Path, verdicts: list[Verdict]) -> str | None:
     if any(verdict.cause == "names or order" for verdict in verdicts):
         return "string"
     right = (verdict for verdict in verdicts if verdict.prediction and not verdict.cause)
-    return None if all(evaluate.string_match(v.row.lf, v.prediction, ignore_case=True) for v in right) else "semantic"
+    return (
+        None if all(data.squeeze(v.row.lf).lower() == data.squeeze(v.prediction).lower() for v in right) else "semantic"
+    )
 
 
 def _summarize(path: Path) -> Record:
     """The result that evaluate.py --json would have given. Its gold is not known, so it is named after the file."""
     verdicts = read_verdicts(path)
-    about = {"gold": path.name, "split": None, "benchmark": None, "checksum": downloads.blob_id(path.read_bytes())}
-    about["metric"] = metric_of(path, verdicts) or ("semantic" if data.has_lfs([v.row for v in verdicts]) else "string")
-    about["caveat"] = "A file of verdicts does not say which data it is of, or whether it has all the rows."
-    right = (verdict for verdict in verdicts if verdict.prediction and not verdict.cause)
-    ignore_case = any(evaluate.why(verdict.row.lf, verdict.prediction) == "letter case" for verdict in right)
-    flags = argparse.Namespace(ignore_case=ignore_case, limit=None, skip=None, category=None, errors=0)
-    return evaluate.summarize(verdicts, about, flags)
+    source = data.Source(path.name, checksum=downloads.blob_id(path.read_bytes()))
+    source = source.but("A file of verdicts does not say which data it is of, or whether it has all the rows.")
+    rows = [verdict.row for verdict in verdicts]
+    metric = metric_of(path, verdicts) or ("semantic" if data.has_lfs(rows) else "string")
+    right = [verdict for verdict in verdicts if verdict.prediction and not verdict.cause]
+    ignored = {evaluate.why(verdict.row.lf, verdict.prediction) for verdict in right}
+    gold = Gold(source, Metric(metric, "letter case" in ignored, "spacing" in ignored), rows)
+    return evaluate.summarize(gold, verdicts).to_json()
 
 
 def _without_paths(value: Any) -> Any:
@@ -149,7 +153,8 @@ def _gives_way(old: Record, new: Record) -> bool:
     """Whether both are of one run, and the old is no further on."""
     same_flags = _without_paths(old["flags"]) == _without_paths(new["flags"])
     same_data = old["data"]["checksums"] == new["data"]["checksums"]
-    return same_flags and same_data and old["finished"] in (False, new["finished"])
+    same_code = (new["code"] or "").startswith(old["code"] or "")  # other code may have resumed it since
+    return same_flags and same_data and same_code and old["finished"] in (False, new["finished"])
 
 
 def write(records: list[Record], folder: Path) -> None:

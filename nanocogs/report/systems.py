@@ -1,4 +1,7 @@
-"""Runs that differ only in their seed are one system. Group and name them, and say what was run."""
+"""Runs that differ only in their seed are one system. Group and name them, and say what was run.
+
+Their code must agree too, unless they have one --name. Records of earlier releases do not say their code.
+"""
 
 import re
 from collections import defaultdict
@@ -51,20 +54,23 @@ def _description(run: Record) -> str:
     if run["kind"] == "parser" and flags["arch"] != "grammar":
         model += " tagger" if flags["head"] == "tagger" else f" {flags['target']}"
     elif run["kind"] == "mlm" and flags["arch"] != "cbr":
-        model += " as stated" if flags["recipe"] == "paper" else f" {flags['recipe']}"
+        model += " as stated" if flags["recipe"] == "paper" and not run["changes"] else f" {flags['recipe']}"
     remarks = {
         "random weights": flags.get("init") == "random",
         "after --expose": flags.get("expose"),
         "with --allow-overlap": run["allow_overlap"],
         "shortened": flags.get("max_steps") or flags.get("minutes"),
+        "changed by flags": run["kind"] == "mlm" and set(run["changes"]) - {"max_steps", "minutes"},
         "unfinished": not run["finished"],
     }
-    return ", ".join([model, *(remark for remark, holds in remarks.items() if holds)])
+    named = [flags["name"]] if flags["name"] else []
+    return ", ".join([model, *named, *(remark for remark, holds in remarks.items() if holds)])
 
 
 def _all_but_seed(run: Record) -> str:
     flags = sorted((key, value) for key, value in run["flags"].items() if value and key != "seed")
-    return repr((_description(run), flags, sorted(run["data"]["checksums"].items())))
+    code = None if run["flags"]["name"] else (run["code"], run.get("surprisal", {}).get("code"))  # she vouches for it
+    return repr((_description(run), flags, code, sorted(run["data"]["checksums"].items())))
 
 
 def group(records: Iterable[Record]) -> list[System]:
@@ -78,7 +84,12 @@ def group(records: Iterable[Record]) -> list[System]:
     systems = []
     for namesakes in grouped(groups, lambda runs: SEED.sub("", runs[0]["name"])):
         for number, runs in enumerate(namesakes, 1):
-            folder = SEED.sub("", runs[0]["name"]) + (f", no. {number}" if len(namesakes) > 1 else "")
+            folder = SEED.sub("", runs[0]["name"])
+            if len(namesakes) > 1:
+                codes = [others[0]["code"] for others in namesakes]
+                folder += (
+                    f", code {runs[0]['code']}" if all(codes) and len(set(codes)) == len(codes) else f", no. {number}"
+                )
             seeds = ", ".join(str(run["seed"]) for run in runs)
             systems.append(System(f"{_description(runs[0])} ({folder})", seeds, runs))
     return sorted(systems, key=lambda system: (system.runs[0]["kind"], system.name.lower()))
@@ -89,12 +100,13 @@ def what_was_run(systems: list[System]) -> Table:
     for name, seeds, runs in systems:
         first = runs[0]
         settings = ", ".join(f"{key}={first['flags'][key]}" for key in SHOWN if first["flags"].get(key))
-        hardware = "; ".join(dict.fromkeys(run.get("hardware", "") for run in runs))
+        hardware = "; ".join(dict.fromkeys(run.get("hardware") or "" for run in runs))
+        code = ", ".join(dict.fromkeys(filter(None, (run["code"] for run in runs))))
         steps = f"{fmean(run['steps'] for run in runs):,.0f}"
         if first.get("full_steps"):
             steps += f" of {first['full_steps']:,}"
         time = duration(fmean(run.get("seconds", 0) for run in runs))
-        rows.append([name, in_words(trained_on(first)), seeds, settings, hardware, steps, time])
-    header = ["system (folder)", "data", "seeds", "main settings", "hardware", "steps", "time"]
+        rows.append([name, in_words(trained_on(first)), seeds, settings, code, hardware, steps, time])
+    header = ["system (folder)", "data", "seeds", "main settings", "code", "hardware", "steps", "time"]
     note = "Steps and time are means over seeds. Where it is recorded, steps are set against those of the whole recipe."
-    return Table("Runs", header, rows, note, left=5)
+    return Table("Runs", header, rows, note, left=6)

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from nanocogs import devices, runs
-from nanocogs.cli import Argv, Flags, UserError, command, number, refuse_flags
+from nanocogs.cli import Argv, Flags, UserError, command, number, refuse
 from nanocogs.datasets.joining import read_verdicts
 from nanocogs.files import Format, tsv
 from nanocogs.surprisal import link, stimuli
@@ -66,11 +66,11 @@ def parse_flags(argv: Argv) -> argparse.Namespace:
     Format.add_flags(flags)
     args = flags.parse_args(argv)
     if not args.sentences:
-        refuse_flags(args, "--by --words --separate", "is for --sentences")
+        refuse(flags.given(argv), "--by --words --separate", "is for --sentences")
     if args.by is None:
-        refuse_flags(args, "--order --join", "needs --by")
+        refuse(flags.given(argv), "--order --join", "needs --by")
     else:
-        refuse_flags(args, "--separate", "contradicts --by")
+        refuse(flags.given(argv), "--separate", "contradicts --by")
     if args.verdicts and (args.correct_boundaries or args.window or args.unit != "bits"):
         raise UserError("--verdicts has no use for --correct-boundaries, --window or --unit")
     return args

@@ -1,4 +1,4 @@
-"""The link to accuracy: does a parser fail where a language model is surprised? The tables need no torch."""
+"""The link to accuracy: does a parser fail where a language model is surprised?"""
 
 import math
 from collections import defaultdict
@@ -10,21 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from nanocogs import probes, published, runs
+from nanocogs import identity, probes, published, run_folder
 from nanocogs.cli import UserError, notice
 from nanocogs.files import Record, write_json
-from nanocogs.results import Verdict
+from nanocogs.scores import Verdict
+from nanocogs.surprisal.models import check_text, score
 from nanocogs.surprisal.text import spaced_words
 from nanocogs.tables import Table, percent
+from train_mlm import as_normally_written
 
 RESAMPLES = 1000
 
 
 def measure(meter: Any, verdicts: list[Verdict]) -> Record:
     """Correctness against the mean surprisal of a row's words, and against that of its `site`, which a probe masks."""
-    from nanocogs.surprisal.models import check_text, score
-    from train_mlm import as_normally_written
-
     texts = [as_normally_written(verdict.row.sentence) for verdict in verdicts]
     for number, text in enumerate(texts, 1):
         try:
@@ -48,6 +47,7 @@ def measure(meter: Any, verdicts: list[Verdict]) -> Record:
         items[i]["site"] = bits
 
     result: Record = {"category": {}, "depth": {}, "correlations": {}}
+    result |= {"weights": identity.of_weights(meter.model), "code": identity.CODE}
     for (level, name), group in sorted(groups.items()):
         columns = {key: [item[key] for item in group if key in item] for key in ("correct", "sentence", "site")}
         result[level][name] = {"n": len(group)} | {key: round(fmean(v), 4) for key, v in columns.items() if v}
@@ -59,7 +59,7 @@ def measure(meter: Any, verdicts: list[Verdict]) -> Record:
 
 def store(folder: Path, name: str, result: Record) -> None:
     """In a run folder. Where a file that is not ours has the name, it takes the next."""
-    ours = runs.measurements(folder, "link")
+    ours = run_folder.measurements(folder, "link")
     names = (name if n == 1 else f"{name}-{n}" for n in count(1))
     free = next(each for each in names if each in ours or not (folder / f"link-{each}.json").exists())
     write_json(folder / f"link-{free}.json", result | {"name": free})

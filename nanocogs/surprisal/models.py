@@ -12,9 +12,10 @@ from tokenizers import Tokenizer
 import t5_load
 from data import PAD
 from model import Model
-from nanocogs import hub, runs
+from nanocogs import fast, hub, runs
 from nanocogs.cli import UserError, notice
 from nanocogs.files import read_json
+from nanocogs.parsers import cbr, word_level
 from nanocogs.probes import MASK, Probe
 from nanocogs.surprisal import gpt2, text
 from nanocogs.surprisal.causal import CausalMeter
@@ -29,13 +30,11 @@ def open_model(source: str, device: Any, window: int | None = None, correct_boun
     """`source` is a run of train_mlm.py, a model's folder or its name on the hub."""
     folder = Path(source)
     if (folder / "run.json").exists() or (folder.is_dir() and not (folder / "config.json").exists()):
-        record = runs.read(folder, "mlm")
-        if not record["finished"]:
-            raise UserError(f"{folder} is unfinished: repeat its training command with --resume")
-        if record["flags"]["arch"] in ("t5", "gpt2"):  # it was only measured, so the run holds no copy
-            return open_model(record["flags"]["model"], device, window, correct_boundaries)
+        run = runs.open_finished(folder, "mlm")
+        if run.settings.arch in ("t5", "gpt2"):  # it was only measured, so the run holds no copy
+            return open_model(run.settings.model, device, window, correct_boundaries)
     meter = _load(source)
-    meter.model.to(device)
+    fast.accelerate(meter.model).to(device)
     meter.tokenizer.encode_special_tokens = True  # a user's text that looks like one is only text
     if window is not None:
         if not isinstance(window, int) or not 4 <= window <= meter.window:
@@ -61,8 +60,6 @@ def _load(source: str) -> AnyMeter:
     if kind in ("t5", "mt5"):
         return T5Meter(t5_load.load_t5(source), t5_load.load_tokenizer(source))
     if kind == "cbr":
-        from nanocogs.parsers import cbr, word_level
-
         network = word_level.load(source, t5_load.WEIGHTS, cbr.Config, cbr.LanguageModel)
         return meter_of(network, t5_load.load_tokenizer(source), False, CBR_TOKENS)
     fault = f"{source} is a model of type {kind!r}"
