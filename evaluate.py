@@ -11,7 +11,7 @@ A prediction is right if it is gold but for the order of its conjuncts and the n
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +20,11 @@ from data import EOS, Codec, Conjunct, Row, is_variable, parse, squeeze
 from nanocogs import fresh_variables, identity, parsing, plugins, results, runs, stored
 from nanocogs.cli import Argv, Flags, UserError, command, number, pick, refuse, say, short_name
 from nanocogs.files import Format
-from nanocogs.gold import gold_for
+from nanocogs.gold import first_look, gold_for
 from nanocogs.network import Network
 from nanocogs.parsing import AnyParser, Output
 from nanocogs.scores import METRICS, RULES, Gold, Score, Tally, Verdict, by_category, by_depth, by_pool, oddities
-from nanocogs.settings import Decoding, Metric, Options, Selection
+from nanocogs.settings import PRECISIONS, Decoding, Metric, Options, Selection
 from nanocogs.strings import string_match, why_not_the_string
 from nanocogs.tables import Table, mean_interval, percent, wilson
 
@@ -42,16 +42,22 @@ def main(argv: Argv = None) -> None:
             continue
 
         gold = gold_for(parser.run, options)  # the rows, and the metric
+        if sample := first_look(gold, parser.is_slow and not options.json):  # of a job that takes long
+            say(table_4(list(decode_and_score(parser, sample, options))).text())
         scores = []
-        for decoding in parser.decodings(options.decoding):  # greedy, as in the paper; on ReCOGS also fresh variables
-            decoded = stored.decode_once(parser, gold.sentences, decoding)  # Parser.write, batch by batch
-            pairs = zip(gold.rows, decoded.outputs, strict=True)
-            verdicts = [parser.blame(judge(row, output.lf, gold.metric, output.hit_limit)) for row, output in pairs]
-            score = parser.sign(summarize(gold, verdicts), decoded)  # with whose outputs they are
-            score = plugins.with_extras(score, options, parser)
-            stored.store(score, parser.run, options)
-            scores.append(score)
+        for score in decode_and_score(parser, gold, options):
+            scores.append(plugins.with_extras(score, options, parser))
+            stored.store(scores[-1], parser.run, options)
         show(scores, options)  # Table 4
+
+
+def decode_and_score(parser: AnyParser, gold: Gold, options: Options) -> Iterator[Score]:
+    for decoding in parser.decodings(options.decoding):  # greedy, as in the paper; on ReCOGS also fresh variables
+        decoded = stored.decode_once(parser, gold.sentences, decoding)  # by Parser.write, batch by batch
+        verdicts = []
+        for row, output in zip(gold.rows, decoded.outputs, strict=True):
+            verdicts.append(parser.blame(judge(row, output.lf, gold.metric, output.hit_limit)))
+        yield parser.sign(summarize(gold, verdicts), decoded)  # with the weights that it is of
 
 
 # ---------------------------------------------------------------- from a sentence to an LF
@@ -311,22 +317,17 @@ def summarize(gold: Gold, verdicts: Sequence[Verdict]) -> Score:
 
 
 def table_4(scores: Sequence[Score]) -> Table:
-    """A row for each category, and three columns for each way of decoding. Beside one, published figures fit too."""
-    header = ["category"]
-    rows = {name: [name] for name in scores[0].groups()}
+    """A row for each category, with the per cent right and its interval for each way of decoding."""
+    is_alone = len(scores) == 1
+    header = ["category", "correct" if is_alone else "rows"]
+    rows = {}
+    for name, group in scores[0].groups().items():
+        rows[name] = [name, f"{group.correct}/{group.total}" if is_alone else str(group.total)]
     for score in scores:
-        header += [RULES[score.decoding.rule] if len(scores) > 1 else "correct", "%", "95% interval"]
+        header += ["%" if is_alone else RULES[score.decoding.rule], "95% interval"]
         for name, group in score.groups().items():
-            interval = f"{percent(group.low)} - {percent(group.high)}"
-            rows[name] += [f"{group.correct}/{group.total}", percent(group.percent), interval]
-    notes = results.notes(scores)
-    theirs = scores[0].published()
-    if theirs and len(scores) == 1:
-        header += theirs.systems
-        notes.append(f"Published figures are from {theirs.source}.")
-        for name, figures in theirs.percent.items():
-            rows[name] += map(str, figures)
-    return Table(results.title(scores), header, list(rows.values()), " ".join(notes))
+            rows[name] += [percent(group.percent), f"{percent(group.low)} - {percent(group.high)}"]
+    return Table(results.title(scores), header, list(rows.values()), " ".join(results.notes(scores)))
 
 
 def show(scores: Sequence[Score], options: Options) -> None:
@@ -339,7 +340,7 @@ def show(scores: Sequence[Score], options: Options) -> None:
         say(json.dumps(first.to_json() | second))
     else:
         parts = [table_4(scores).text(), *results.explanations(scores)]
-        if others and (beside := results.beside_published(scores)):
+        if beside := results.beside_published(scores):
             parts.append(beside.text())
         say("\n".join(parts).rstrip())
 
@@ -382,7 +383,7 @@ def parse_flags(argv: Argv) -> Options:
     add("--max-length", type=number(int, 1, 20_000), help="tokens to write (from the input's length, and training's)")
     add("--step", type=count, metavar="N", help="use the weights that --snapshots kept at this step")
     add("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
-    add("--precision", choices=("auto", "fp32", "bf16"), help="auto, the default, is the run's own if it can be had")
+    add("--precision", choices=PRECISIONS, help="auto, the default, is the run's own if it can be had")
     Format.add_flags(flags)
     given = flags.given(argv)
 

@@ -21,6 +21,7 @@ PAD = 0  # T5's decoder also starts from it
 EOS = 1  # ends each of T5's sources and targets
 IGNORE = -100  # a label that is not scored
 NEG_INF = -1e9  # added to a score, it gives that key or token no weight
+FP16_HEADROOM = 32  # see FeedForward. Dividing by a power of two loses no digits
 Ids = Sequence[int]  # the tokens of one text
 Model = Any  # one of the two, or an addition like them: it has an `embedding`, and turns a Batch into a loss
 
@@ -265,10 +266,13 @@ class FeedForward(nn.Module):
         self.dropout = nn.Dropout(c.dropout_rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.gate is None:
-            return self.down(self.dropout(self.up(x).relu_()))  # (B, T, D) -> (B, T, d_ff) -> (B, T, D)
-        gate = F.gelu(self.gate(x), approximate="tanh")
-        return self.down(self.dropout(gate * self.up(x)))
+        hidden = self.up(x)  # (B, T, d_ff)
+        in_fp16 = hidden.dtype == torch.float16
+        if in_fp16:  # T5's output here can pass fp16's largest number, so it is made smaller, and restored in fp32
+            hidden = hidden / FP16_HEADROOM
+        hidden = hidden.relu_() if self.gate is None else F.gelu(self.gate(x), approximate="tanh") * hidden
+        y = self.down(self.dropout(hidden))  # (B, T, D)
+        return y.float() * FP16_HEADROOM if in_fp16 else y
 
 
 class Memory(NamedTuple):
@@ -284,23 +288,24 @@ class Cache:
 
     def __init__(self, memory: list[Memory], max_length: int) -> None:
         rows, heads, _, head_width = memory[0].keys.shape
-        self.memory = memory  # one for each layer
         self.length = 0  # tokens so far
         self.max_length = max_length
         self.past = memory[0].keys.new_empty(len(memory), 2, rows, heads, max_length, head_width)  # 2: keys, values
+        self.source = torch.stack([torch.stack([keys, values]) for keys, values, _ in memory])  # likewise, by layer
+        self.source_bias = memory[0].bias
 
     def grow(self, rows: int, tokens: int) -> tuple[list[Memory], Tensor]:
         """Lengthen the cache by `tokens`. Returns views of the first `rows` rows, whose new slots attention fills."""
         self.length += tokens
-        memory = [Memory(keys[:rows], values[:rows], bias[:rows]) for keys, values, bias in self.memory]
+        bias = self.source_bias[:rows]
+        memory = [Memory(keys, values, bias) for keys, values in self.source[:, :, :rows]]
         return memory, self.past[:, :, :rows, :, : self.length]
 
-    def move(self, source: int, slot: int) -> None:
-        """Copy the batch's row number `source` over row number `slot`, which has finished."""
-        self.past[:, :, slot, :, : self.length] = self.past[:, :, source, :, : self.length]
-        for layer in self.memory:
-            for tensor in layer:
-                tensor[slot] = tensor[source]
+    def move(self, sources: Tensor, slots: Tensor) -> None:
+        """Copy the rows of these numbers over the rows in those slots, all at once."""
+        for tensor in self.past[:, :, :, :, : self.length], self.source:
+            tensor.index_copy_(2, slots, tensor.index_select(2, sources))
+        self.source_bias[slots] = self.source_bias[sources]
 
 
 class T5Block(nn.Module):
@@ -440,20 +445,22 @@ def generate(model: Model, sources: list[Ids], max_lengths: list[int], rule: Rul
     while rows:
         written = [outputs[row] for row in rows]
         last_tokens = [tokens[-1:] or [PAD] for tokens in written]  # a decoder starts from PAD
-        logits = model.step(torch.tensor(last_tokens, device=device), cache)[:, -1]  # (rows, V)
+        logits = model.step(torch.tensor(last_tokens, device=device), cache)[:, -1].float()  # (rows, V)
         logits = adjust(logits, written)
         for row, token in zip(rows, rule(logits, rows, outputs), strict=True):
             outputs[row].append(token)
         finished = {row for row in rows if outputs[row][-1] == EOS or len(outputs[row]) == max_lengths[row]}
-        drop_rows(finished, rows, cache)
+        rows = drop_rows(finished, rows, cache, device)
     return outputs
 
 
-def drop_rows(finished: set[int], rows: list[int], cache: Cache) -> None:
-    """A finished row leaves the batch, and the last row takes its slot in the cache."""
-    for slot, row in reversed(list(enumerate(rows))):
-        if row in finished:
-            last = rows.pop()
-            if last != row:
-                cache.move(len(rows), slot)
-                rows[slot] = last
+def drop_rows(finished: set[int], rows: list[int], cache: Cache, device: torch.device) -> list[int]:
+    """The finished rows leave the batch, and the last rows take their slots in the cache. Returns the rows left."""
+    left = rows[: len(rows) - len(finished)]
+    slots = [slot for slot, row in enumerate(left) if row in finished]
+    sources = [slot for slot in range(len(left), len(rows)) if rows[slot] not in finished]
+    if slots:
+        cache.move(*torch.tensor([sources, slots], device=device))
+    for slot, source in zip(slots, sources, strict=True):
+        left[slot] = rows[source]
+    return left

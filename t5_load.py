@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, load_file, save_file
 from tokenizers import BertWordPieceTokenizer, Tokenizer, models
 from torch import Tensor
 
@@ -162,7 +162,8 @@ def read_weights(source: str, name: str = WEIGHTS) -> dict[str, Tensor]:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
-        return load_file(path)
+        is_passing = path.name.startswith("unfinished-")  # training will empty it, which a mapped file cannot bear
+        return load(path.read_bytes()) if is_passing else load_file(path)
     except SafetensorError as error:
         raise UserError(f"{path} is corrupt: {error}") from error
 

@@ -19,12 +19,12 @@ import data
 import t5_load
 from data import Codec, Dataset, Example, Row, Target
 from model import Batch, Model, collate
-from nanocogs import devices, fast, plugins, progress, runs
+from nanocogs import devices, fast, forecast, plugins, progress, runs
 from nanocogs.cli import RANK, WORLD, Argv, Flags, UserError, broadcast, command, gather, number, refuse, short_name
 from nanocogs.files import Format
 from nanocogs.progress import State
 from nanocogs.runs import Run
-from nanocogs.settings import Recipe, Settings
+from nanocogs.settings import PRECISIONS, Recipe, Settings
 
 PAPER = Recipe(epochs=4, lr=3e-4, batch_size=64, patience=3)  # by AdamW, with a rate that falls linearly to 0
 DEV_GAP = 20  # dev loss is measured at each tenth of the schedule, but this many steps apart or more
@@ -46,6 +46,7 @@ def fine_tune(run: Run, dataset: Dataset, device: torch.device) -> None:
     recipe = run.settings.recipe
     rows, dev_rows = run.take_rows(dataset)  # test and gen have no say in anything
     dev_rows = sample_dev(dev_rows, run, device)
+    forecast.training(run, rows, device)  # says so, if it will take long
     architecture = plugins.architecture(run.settings)  # the paper's is t5_load.PRETRAINED_T5
     target = plugins.target(run)  # the paper's is the LF as given
     stages = plugins.Stages(run, dataset)  # the paper has none
@@ -86,17 +87,32 @@ def train(
     `corrupt` masks each example as it is drawn, for BERT. The best weights are those of least `badness`.
     """
     device = model.embedding.weight.device
-    precision = run.facts.precision or "fp32"
     max_tokens = run.settings.job.max_tokens
     total_steps = recipe.steps(len(examples))
     total_seconds = 60 * (recipe.minutes or math.inf)
     optimizer = torch.optim.AdamW(parameter_groups(model, recipe), weight_decay=recipe.weight_decay, fused=True)
+    # In fp16 small gradients would round to 0, so the loss is scaled up. In any other precision this does nothing.
+    scaler = torch.GradScaler(device.type, enabled=run.facts.precision == "fp16")
 
     def share_done(steps: int) -> float:
         """The share of the schedule that is over, by steps or by the clock."""
         return min(1.0, max(steps / total_steps, state.seconds / total_seconds))
 
-    with progress.Monitor(run, model, optimizer) as monitor:
+    def forward_and_backward(batch: list[Example]) -> torch.Tensor:
+        """A few rows at a time. Their gradients add up to that of the batch's mean loss, which is returned."""
+        model.train()
+        loss = torch.zeros((), device=device)
+        per_label = 1 / data.count_labels(batch)
+        with fast.rounded(model, run.facts.precision):  # for speed: casts the weights once a step, not in each pass
+            for micro_batch in micro_batches(batch, model, max_tokens):
+                with devices.autocast(device, run.facts.precision):  # AMP
+                    part = model(micro_batch) * per_label
+                scaler.scale(part).backward()
+                loss += part.detach()
+        devices.sum_gradients(model)  # over torchrun's processes
+        return loss
+
+    with progress.Monitor(run, model, optimizer, scaler) as monitor:
         state = monitor.state
         batches = data.batches(examples, recipe.batch_size, recipe.seed, recipe.like_lengths, start=state.steps)
         while not state.stopped_by:
@@ -104,28 +120,24 @@ def train(
             if corrupt:
                 batch = [corrupt(example, rng) for example in batch]
             torch.manual_seed(rng.getrandbits(62) + RANK)  # for dropout
-
-            # Forward and backward, a few rows at a time. Their gradients add up to that of the batch's mean loss.
-            model.train()
-            loss = torch.zeros((), device=device)
-            per_label = 1 / data.count_labels(batch)
-            with fast.rounded(model, precision):  # for speed: casts the weights once a step, not in each pass
-                for micro_batch in micro_batches(batch, model, max_tokens):
-                    with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):  # AMP
-                        part = model(micro_batch) * per_label
-                    part.backward()
-                    loss += part.detach()
-            devices.sum_gradients(model)  # over torchrun's processes
+            loss = forward_and_backward(batch)
+            if monitor.leaves_fp16(loss):  # the model overflows in it, so the run goes on in fp32
+                scaler = torch.GradScaler(device.type, enabled=False)
+                optimizer.zero_grad()
+                loss = forward_and_backward(batch)
 
             # Clip, and step. The learning rate rises during any warm-up, and then falls to 0.
+            scaler.unscale_(optimizer)
             norm = torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.clip or math.inf)
-            loss = torch.where(norm.isfinite(), loss, torch.nan)  # the monitor stops at a loss that is not finite
+            if not scaler.is_enabled():  # or else a gradient that is not finite only makes it skip the step
+                loss = torch.where(norm.isfinite(), loss, torch.nan)  # the monitor stops at such a loss
             rising = share_done(state.steps + 1) / recipe.warmup if recipe.warmup else 1.0
             falling = (1 - share_done(state.steps)) / (1 - recipe.warmup)
             lr = recipe.lr * min(rising, falling, 1.0)
             for group in optimizer.param_groups:
                 group["lr"] = lr * group["lr_scale"]
-            optimizer.step()
+            scaler.step(optimizer)
+            scaler.update()
             optimizer.zero_grad()
 
             # Count the step.
@@ -143,7 +155,7 @@ def train(
             checked_step, checked_tenth = state.checked
             if state.stopped_by or (tenth > checked_tenth and state.steps >= checked_step + DEV_GAP):
                 state.checked = state.steps, tenth
-                dev_loss = mean_loss(model, dev, max_tokens, precision)
+                dev_loss = mean_loss(model, dev, max_tokens, run.facts.precision)
                 how_bad = badness(dev_loss)
                 if how_bad < state.badness or recipe.keep == "last":
                     monitor.keep(dev_loss, how_bad)  # a copy of these weights
@@ -175,7 +187,7 @@ def micro_batches(examples: list[Example], model: Model, max_tokens: int | None)
 
 @torch.no_grad()
 def mean_loss(model: Model, examples: list[Example], max_tokens: int | None = None, precision: str = "fp32") -> float:
-    """In nats a token, without dropout."""
+    """In nats a token, without dropout; and never in fp16, where it could overflow."""
     model.eval()
     with torch.autocast(model.embedding.weight.device.type, torch.bfloat16, enabled=precision == "bf16"):
         total = sum(model(batch) for batch in micro_batches(examples, model, max_tokens))
@@ -237,7 +249,7 @@ def add_training_flags(flags: Flags, default_data: str) -> None:
     add("--name", type=short_name, help="your name for this variant, in its folder's name and in the report")
     add("--seed", type=number(int, 0, 2**32), help="for weights, batches and dropout (0)")
     add("--device", help="cpu, cuda, cuda:N or mps (CUDA if there is one)")
-    add("--precision", choices=("auto", "fp32", "bf16"), help="auto, the default, is bf16 where the hardware has it")
+    add("--precision", choices=PRECISIONS, help="auto, the default, is bf16 or fp16 where the hardware has one")
     add("--max-tokens", type=count, help="in a forward pass; fewer need less memory, and give the same gradient")
     add("--save-every", type=count, metavar="STEPS", help="how often to write a checkpoint (every 4 minutes)")
     add("--tensorboard", action="store_true", help="also log to TensorBoard, in the run folder")

@@ -12,7 +12,7 @@ from data import Row
 from nanocogs import runs, scores
 from nanocogs.cli import QUIET, UserError, os_fault
 from nanocogs.gold import choose_metric
-from nanocogs.settings import Decoding, Metric, Options
+from nanocogs.settings import PRECISIONS, Decoding, Metric, Options
 
 if TYPE_CHECKING:
     import torch
@@ -175,8 +175,8 @@ def load(
     """A `Parser` or a `LanguageModel`, whichever `source` holds, with the options of the commands."""
     folder = Path(_path(source))
     device = None if device is None else str(device)
-    if precision not in ("auto", "fp32", "bf16"):
-        raise UserError(f"precision is auto, fp32 or bf16, and not {precision!r}")
+    if precision not in PRECISIONS:
+        raise UserError(f"precision is one of {', '.join(PRECISIONS)}, and not {precision!r}")
     is_model = (folder / "config.json").exists() or (isinstance(source, str) and not folder.exists())
     if ((folder / "run.json").exists() or not is_model) and runs.read(folder)["kind"] == "parser":
         return Parser(folder, device, precision, constrain, fresh_variables)

@@ -11,6 +11,7 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _TORCHRUN = all(map(os.environ.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")))  # others set some of these
 RANK = int(os.environ["RANK"]) if _TORCHRUN else 0  # this process's number. Only process 0 prints and writes
 WORLD = int(os.environ["WORLD_SIZE"]) if _TORCHRUN else 1  # how many there are
+WIDTH = 100  # of what is printed
 QUIET = ContextVar("QUIET", default=False)  # the Python API gives no notices
 _SAID: set[str] = set()
 _TYPED: list[str] = []  # the command that is running, word by word
@@ -112,10 +114,24 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def notice(message: str, once: bool = False) -> None:
+def wrapped(text: str, width: int, indent: str = "  ") -> str:
+    """Users' text too. A path is never broken."""
+    return textwrap.fill(
+        printable(text), width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def notice(message: str, *commands: str, once: bool = False) -> None:
+    """On stderr. Each command that it advises has a line of its own, to be copied."""
     if RANK == 0 and not QUIET.get() and not (once and message in _SAID):
         _SAID.add(message)
-        print(printable(message), file=sys.stderr, flush=True)
+        print(
+            wrapped(message, WIDTH),
+            *(f"  {printable(line)}" for line in commands),
+            sep="\n",
+            file=sys.stderr,
+            flush=True,
+        )
 
 
 def say(text: str) -> None:

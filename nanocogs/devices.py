@@ -5,6 +5,7 @@ import ctypes
 import os
 import platform
 import re
+import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from nanocogs.cli import WORLD, UserError, cpu_info, notice, processor
 from nanocogs.files import Record
 
+INSTALL = "pip install --force-reinstall torch==2.13.0 --index-url https://download.pytorch.org/whl/cu126"
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]  # cuDNN's is slow here
 _KERNELS_LOCK = threading.Lock()  # the choice of kernels holds for the whole process
 
@@ -39,14 +41,16 @@ def choose(name: str | None) -> torch.device:
     major, minor = torch.cuda.get_device_capability(device)
     built_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
     if 10 * major + minor < min(built_for, default=0):  # such as the V100 and the P100
-        install = "pip install --force-reinstall torch==2.13.0 --index-url https://download.pytorch.org/whl/cu126"
-        raise UserError(f"this PyTorch has no kernels for the {torch.cuda.get_device_name(device)}; run: {install}")
+        raise UserError(f"this PyTorch has no kernels for the {torch.cuda.get_device_name(device)}; run: {INSTALL}")
     return device
 
 
 def start(name: str | None) -> torch.device:
     """For a command: choose the device, tune the whole process for it, and under torchrun join the others."""
     device = choose(name)
+    if not name and device.type == "cpu" and (card := idle_card()):
+        cause = "cannot use it, as with an old driver" if torch.version.cuda else "is built without CUDA"
+        notice(f"This machine has a GPU, {card}, but this PyTorch {cause}. Going on with the CPU. To use it:", INSTALL)
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change at every step
@@ -59,6 +63,18 @@ def start(name: str | None) -> torch.device:
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
     return device
+
+
+def idle_card() -> str | None:
+    """The name of an NVIDIA card that its driver reports, unless the user has hidden it."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return None
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.search(r"GPU \d+: (.*?) \(", listed)
+    return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -77,7 +93,7 @@ class Machine:
     @contextmanager
     def decoding(self) -> Iterator[None]:
         with ExitStack() as stack, torch.inference_mode():
-            stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16"))
+            stack.enter_context(autocast(self.device, self.precision))
             if self.device.type == "cuda":
                 stack.enter_context(_KERNELS_LOCK)
                 stack.enter_context(sdpa_kernel(_KERNELS))
@@ -92,18 +108,34 @@ class Machine:
         return free // (4 if self.precision == "fp32" else 2)
 
 
-def has_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool({"avx512_bf16", "amx_bf16"} & set(cpu_info().split()))
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Mixed precision (AMP): matrix products are in 16 bits, and the weights and their sums stay in fp32."""
+    dtype = torch.float16 if precision == "fp16" else torch.bfloat16
+    return torch.autocast(device.type, dtype, enabled=precision != "fp32")
 
 
-def choose_precision(device: torch.device, asked: str, preferred: str | None = "bf16") -> str:
-    """`auto` takes the preferred one if the hardware has it, and else fp32. Never fp16, in which T5 overflows."""
+def fast_precisions(device: torch.device) -> list[str]:
+    """Those that the hardware has, the best first."""
+    if device.type != "cuda":
+        has_bf16 = device.type == "cpu" and {"avx512_bf16", "amx_bf16"} & set(cpu_info().split())
+        return ["bf16", "fp32"] if has_bf16 else ["fp32"]
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return ["bf16", "fp16", "fp32"]
+    lacks_tensor_cores = re.search(
+        r"GTX|MX ?\d|T\d{3,4}\b", torch.cuda.get_device_name(device)
+    )  # though as new as a T4
+    return (
+        ["fp16", "fp32"] if torch.cuda.get_device_capability(device) >= (7, 0) and not lacks_tensor_cores else ["fp32"]
+    )
+
+
+def choose_precision(device: torch.device, asked: str, preferred: str | None = None) -> str:
+    """`auto` takes the preferred one if the hardware has it, and else the best that it has."""
+    fast = fast_precisions(device)
     if asked == "auto":
-        return "bf16" if preferred == "bf16" and has_bf16(device) else "fp32"
-    if asked == "bf16" and not has_bf16(device):
-        notice("warning: this hardware has no bf16, so it is emulated, and may be 20 times slower than fp32", once=True)
+        return preferred if preferred and preferred in fast else fast[0]
+    if asked not in fast:
+        notice(f"warning: this hardware has no fast {asked}, so it may be far slower than fp32", once=True)
     return asked
 
 

@@ -76,14 +76,14 @@ def fused_is_slow(queries: Tensor, keys: Tensor) -> bool:
 
 
 class RoundedNorm(torch.autograd.Function):
-    """RMSNorm in half the passes over memory, with its result in bf16, as the products that follow want it."""
+    """RMSNorm in half the passes over memory, with its result in 16 bits, as the products that follow want it."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
         scale = (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_() / len(weight) + eps).rsqrt_()
         unit = x * scale
         ctx.save_for_backward(unit, scale, weight)
-        return (unit * weight).bfloat16()
+        return (unit * weight).to(torch.get_autocast_dtype("cpu"))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -94,12 +94,16 @@ class RoundedNorm(torch.autograd.Function):
         return gradient.mul_(weight).addcmul_(unit, along).mul_(scale), both.sum(0), None
 
 
+def product_type(device: torch.device) -> torch.dtype:
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+
+
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and torch.is_autocast_enabled("cpu") and self.weight is not None and self.eps:
             return RoundedNorm.apply(x, self.weight, self.eps)
         y = super().forward(x)
-        return y.bfloat16() if torch.is_autocast_enabled(x.device.type) else y  # once, and not in each product
+        return y.to(product_type(x.device)) if torch.is_autocast_enabled(x.device.type) else y  # not in each product
 
 
 @functools.cache
@@ -133,14 +137,16 @@ _PREPARED: ContextVar[Prepared | None] = ContextVar("prepared", default=None)
 
 @contextmanager
 def fixed_weights(prepared: Prepared, device: torch.device) -> Iterator[None]:
-    """For many steps without gradients. Each product would cast its matrix to bf16 anew, and oneDNN would lay it out
+    """For many steps without gradients. Each product would cast its matrix to 16 bits anew, and oneDNN would lay it out
     anew, which on a few rows takes as long as the product. In here that is done once, into `prepared`.
     """
-    gains = torch.is_autocast_enabled(device.type)
-    if device.type == "cpu" and gains:
+    dtype = product_type(device)
+    if device.type != "cpu":
+        gains = dtype != torch.float32
+    elif dtype == torch.bfloat16:
         gains = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    elif device.type == "cpu":
-        gains = mkl_is_slow()
+    else:
+        gains = dtype == torch.float32 and mkl_is_slow()
     token = _PREPARED.set(prepared if gains and not torch.is_grad_enabled() else None)
     try:
         yield
@@ -151,12 +157,15 @@ def fixed_weights(prepared: Prepared, device: torch.device) -> Iterator[None]:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     prepared = _PREPARED.get()
     if prepared is not None and isinstance(weight, nn.Parameter) and x.dtype != torch.float64:
-        dtype = torch.bfloat16 if torch.is_autocast_enabled(x.device.type) else torch.float32
+        dtype = product_type(x.device)
         if id(weight) not in prepared:
             matrix = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), 32) if x.is_cpu else weight.to(dtype)
             prepared[id(weight)] = matrix, None if bias is None else bias.to(dtype)
         product = onednn if x.is_cpu else F.linear
         return product(x.to(dtype), *prepared[id(weight)])
+    if x.is_cpu and product_type(x.device) == torch.float16:  # few CPUs have it. As a GPU does, add up in fp32
+        with torch.autocast("cpu", enabled=False):
+            return linear(x.half().float(), weight.half().float(), bias).half()
     rows = x.numel() // x.shape[-1]
     if not x.is_cpu or not rows or weight.dim() != 2 or torch.is_autocast_enabled("cpu"):
         return F.linear(x, weight, bias)
@@ -234,7 +243,10 @@ class Faster:
 
     def logits(self, *inputs: Any, **named: Any) -> Tensor:
         with FasterFunctions():
-            return cast(Model, super()).logits(*inputs, **named)
+            logits = cast(Model, super()).logits(*inputs, **named)
+        if logits.dtype == torch.float16 and not torch.is_grad_enabled() and not logits.isfinite().all():
+            raise FloatingPointError("the model overflows in fp16")  # in training, the loss shows that
+        return logits
 
     def begin(self, source: Tensor, max_length: int) -> Guesser:
         return Guesser(cast(Model, super()).begin(source, max_length), len(source), self.guess_tokens)

@@ -6,9 +6,11 @@ from dataclasses import replace
 import data
 from data import Row, Source
 from nanocogs import plugins, runs
-from nanocogs.cli import UserError, counted
+from nanocogs.cli import UserError, counted, notice
 from nanocogs.scores import Gold
 from nanocogs.settings import Metric, Options, Selection
+
+LONG_JOB = 2000  # rows
 
 
 def gold_for(run: runs.Run, options: Options) -> Gold:
@@ -20,6 +22,17 @@ def gold_for(run: runs.Run, options: Options) -> Gold:
     if run.settings.nonce:
         source = replace(source, name=f"{source.name} with made-up words")
     return Gold(source, metric, plugins.rewritten(rows, run.settings), options.selection, overlap, allow_overlap)
+
+
+def first_look(gold: Gold, is_slow: bool) -> Gold | None:
+    """Of very many rows, the fixed sample that --limit would take, with about 100 rows in all."""
+    if not is_slow or len(gold.rows) <= LONG_JOB:
+        return None
+    limit = max(1, 100 // len({row.kind for row in gold.rows}))
+    notice(f"{len(gold.rows):,} rows can take hours, so a sample comes first. --limit 50 stops at a larger one")
+    source = gold.source.but(f"This is only a first look: all {len(gold.rows):,} rows are being decoded now.")
+    rows = data.sample(list(gold.rows), limit)
+    return replace(gold, source=source, rows=rows, selection=replace(gold.selection, limit=limit), overlap=0)
 
 
 def dataset_for(run: runs.Run, options: Options) -> data.Dataset:

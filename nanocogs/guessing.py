@@ -25,10 +25,12 @@ class Guesser:
         self.ahead: list[tuple[list[list[int]], Tensor]] = []  # for each step to come: its guess, and its logits
         self.prepared: dict[int, Any] = {}  # see fast.fixed_weights
 
-    def move(self, source: int, slot: int) -> None:
+    def move(self, sources: Tensor, slots: Tensor) -> None:
         self.forget()
-        self.cache.move(source, slot)
-        self.fed[slot] = self.fed[source]
+        self.cache.move(sources, slots)
+        before = self.fed.copy()
+        for source, slot in zip(sources.tolist(), slots.tolist(), strict=True):
+            self.fed[slot] = before[source]
 
     def forget(self) -> None:
         if self.ahead:

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from data import Conjunct, Row, parse, variables
+from data import Conjunct, Row, parse, squeeze, variables
 from evaluate import exact_match as exact_match
 from evaluate import lower
 from nanocogs.scores import Verdict
@@ -52,10 +52,21 @@ def explain_misses(verdicts: Sequence[Verdict], count: int, metric: Metric) -> l
         lines |= {"gold": row.lf, "prediction": prediction}
         if metric.name != "string" and parse(row.lf) and parse(prediction):
             lacking, added = difference(row.lf, prediction, metric.ignore_case)
+            if lacking or added:
+                lines["prediction"] = _named_as_gold(row.lf, prediction, metric.ignore_case)
             lines["lacks"] = " AND ".join(map(spell, lacking))
             lines["adds"] = " AND ".join(map(spell, added))
         explained.append(lines)
     return explained
+
+
+def _named_as_gold(gold: str, prediction: str, ignore_case: bool) -> str:
+    """The prediction, with the variables that `difference` gives it. One that gold has no partner for gets a prime."""
+    if ignore_case:
+        gold, prediction = lower(gold), lower(prediction)
+    renamed = map(spell, _renamed(parse(gold), parse(prediction)))
+    joints = [f" {joint} " for joint in re.findall(r"\)(;|AND)", squeeze(prediction))]
+    return "".join(conjunct + joint for conjunct, joint in zip(renamed, [*joints, ""], strict=True))
 
 
 def conjunct_f1(gold: str, prediction: str, ignore_case: bool = False) -> float:
@@ -77,11 +88,15 @@ def difference(gold: str, prediction: str, ignore_case: bool = False) -> tuple[l
     if ignore_case:
         gold, prediction = lower(gold), lower(prediction)
     expected, found = parse(gold), parse(prediction)
-    names = _align(expected, found)
-    renamed = Counter((predicate, tuple(names.get(y, y + "'") for y in ys)) for predicate, ys in found)
+    renamed = Counter(_renamed(expected, found))
     lacking = Counter(expected) - renamed
     added = renamed - Counter(expected)
     return list(lacking.elements()), list(added.elements())
+
+
+def _renamed(expected: Sequence[Conjunct], found: Sequence[Conjunct]) -> list[Conjunct]:
+    names = _align(expected, found)
+    return [(predicate, tuple(names.get(y, y + "'") for y in ys)) for predicate, ys in found]
 
 
 _Link = tuple[str, str]  # an argument y of the prediction, and the argument x of gold that it might be

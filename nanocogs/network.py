@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -26,18 +27,23 @@ class Network(AnyParser):
         self.codec = codec
         self.target = target
         self.weights = identity.of_weights(model)
-        self.machine = devices.Machine(model.embedding.weight.device, precision or run.facts.precision or "fp32")
+        self.machine = devices.Machine(model.embedding.weight.device, precision or run.facts.precision)
         self.hardware = self.machine.describe()
-        self.is_slow = self.machine.device.type == "cpu" and run.settings.head == "decoder"
+        self.is_slow = run.settings.head == "decoder" and run.settings.target != "frames"
 
     @abstractmethod
     def write(self, sentences: Sequence[str], decoding: Decoding) -> list[Output]: ...
 
     def parse(self, sentences: Sequence[str], decoding: Decoding) -> list[Output]:
-        """If memory runs out, the batch's two halves."""
+        """If fp16 overflows, it goes on in fp32; and if memory runs out, with the batch's two halves."""
         try:
             with self.machine.decoding():
                 return self.write(sentences, decoding)
+        except FloatingPointError as error:
+            notice(f"{error}, so decoding goes on in fp32")
+            self.machine = replace(self.machine, precision="fp32")
+            self.hardware = self.machine.describe() | {"precision": "fp16, then fp32"}
+            return self.parse(sentences, decoding)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error) or len(sentences) == 1:
                 raise

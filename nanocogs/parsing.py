@@ -141,6 +141,10 @@ def folders(options: Options) -> Iterator[Path]:
             notice(f"scoring {folder}")
         if (folder / run_folder.STAGING / "run.json").exists():
             notice(f"--overwrite has begun in {folder}, but has no weights yet. This is the old run")
+        run = runs.open_run(folder, "parser")
+        if not run.finished and run.facts.planned_steps and not options.step:
+            done = f"{run.facts.steps:,} of its {run.facts.planned_steps:,} steps"
+            notice(f"{folder} is unfinished: it has had {done}. If it has stopped, go on with:", run.how_to_resume())
         yield folder
 
 

@@ -20,7 +20,7 @@ import t5_load
 from data import Example
 from model import Model
 from nanocogs import devices, hub, run_folder
-from nanocogs.cli import RANK, WORLD, UserError, again, broadcast, duration, gather, is_out_of_memory, notice
+from nanocogs.cli import RANK, UserError, again, broadcast, duration, gather, is_out_of_memory, notice
 from nanocogs.files import write_text
 from nanocogs.runs import Run
 
@@ -56,10 +56,11 @@ def begin(run: Run, model: Model, tokenizer: Tokenizer, examples: list[Example])
     recipe = run.settings.recipe
     job = run.settings.job
     device = model.embedding.weight.device
-    kept = run.facts.precision  # by a resumed run
-    if kept and job.precision not in ("auto", kept):
-        raise UserError(f"cannot resume {run.home}: --precision was {kept}, is {job.precision}")
-    precision = broadcast(devices.choose_precision(device, kept or job.precision)) if recipe.epochs else "fp32"
+    kept = None if run.is_new else run.facts.precision
+    precision = broadcast(devices.choose_precision(device, job.precision, kept)) if recipe.epochs else "fp32"
+    if kept not in (None, precision):
+        notice(f"it was trained in {kept} so far, and goes on in {precision}")
+        _change_precision(run, precision, run.facts.steps)
     run.facts = replace(run.facts, **devices.Machine(device, precision).describe())
     run.facts.revision = hub.revision(run.settings.model)
     if RANK == 0 and _has_own_model(run):
@@ -89,6 +90,11 @@ def finish(run: Run, model: Model, state: State) -> None:
     run.finish()
 
 
+def _change_precision(run: Run, precision: str, step: int) -> None:
+    run.facts.earlier_precisions.append({"precision": run.facts.precision, "until_step": step})
+    run.facts.precision = precision
+
+
 def _has_own_model(run: Run) -> bool:
     """One that is only measured is not copied, unless it is a BERT."""
     return run.settings.recipe.epochs > 0 or run.settings.arch == "bert"
@@ -97,15 +103,16 @@ def _has_own_model(run: Run) -> bool:
 class Monitor(ExitStack):
     """Around the loop: keeps the time, the log, the checkpoint and the user up to date, and notes Ctrl-C and SIGTERM.
 
-    `state` and `best` are the checkpoint's, if the run has one. The model and the optimizer are then restored too.
+    `state` and `best` are the checkpoint's, if the run has one. The model, optimizer and scaler are then too.
     """
 
-    def __init__(self, run: Run, model: Model, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, run: Run, model: Model, optimizer: torch.optim.Optimizer, scaler: torch.GradScaler) -> None:
         super().__init__()
         self.run = run
         self.job = run.settings.job
         self.model = model
         self.optimizer = optimizer
+        self.scaler = scaler
         self.state = State()
         self.best: dict[str, Tensor] = {}  # the weights that are kept
         if self.job.tensorboard and not importlib.util.find_spec("tensorboard"):
@@ -125,6 +132,7 @@ class Monitor(ExitStack):
         layout = "{percentage:3.0f}%|{bar:10}| {desc}"
         self.bar = self.enter_context(tqdm(total=1.0, bar_format=layout, miniters=0, disable=True if RANK else None))
         self.caught = 0  # a signal that this process has caught
+        self.interrupts = 0
         for code in signal.SIGINT, signal.SIGTERM:
             self.callback(signal.signal, code, signal.signal(code, self._catch))
 
@@ -143,15 +151,25 @@ class Monitor(ExitStack):
         return again(*flags, "--overwrite" if self.run.is_staged else "--resume")
 
     def _catch(self, code: int, _: object) -> None:
-        if code == signal.SIGINT == self.caught and WORLD == 1:  # torchrun passes one Ctrl-C on as two
+        self.interrupts += code == signal.SIGINT
+        if self.interrupts > 2:  # Colab's Stop, and torchrun, pass one on as two
             raise KeyboardInterrupt
         if RANK == 0 and not self.caught:  # `print` is not safe in a signal handler
-            os.write(2, b"\nending this step to save it, which can take a minute; Ctrl-C again keeps the last save\n")
+            os.write(2, b"\nending this step to save it, which can take a minute; Ctrl-C twice more stops at once\n")
         self.caught = code
 
     def seconds(self) -> float:
         """Of training so far. Processes differ in their clocks, and agree here."""
         return max(gather(time.monotonic() - self.zero))
+
+    def leaves_fp16(self, loss: Tensor) -> bool:
+        """If the forward pass has overflowed, or if the backward pass does even with no scaling, change to fp32."""
+        if self.run.facts.precision != "fp16" or all(gather(bool(loss.isfinite()) and self.scaler.get_scale() >= 1)):
+            return False
+        self.bar.clear()
+        notice(f"the model overflows in fp16, so from step {self.state.steps + 1} training goes on in fp32")
+        _change_precision(self.run, "fp32", self.state.steps)
+        return True
 
     def keep(self, dev_loss: float, badness: float) -> None:
         """The model's present weights are the best so far."""
@@ -181,7 +199,7 @@ class Monitor(ExitStack):
             self._save_checkpoint()
         self._update_board()
         if caught:
-            notice(f"stopped and saved at step {state.steps}. To go on: {self._again()}")
+            notice(f"stopped and saved at step {state.steps}. To go on:", self._again())
             gather(None)  # torchrun kills the rest when one process leaves: wait for the writer
             raise SystemExit(128 + caught)
 
@@ -202,10 +220,6 @@ class Monitor(ExitStack):
             notice(f"{status}; dev loss {dev_loss:.4g}")
         elif is_line_due and self.bar.disable:
             notice(status)
-        if state.steps == 2 and left > 7200 and loss.is_cpu:
-            self.bar.clear()
-            quick = again("--minutes", 30, "--out", "runs/quick")
-            notice(f"On this CPU the run needs about {duration(left)}. For a quick look: {quick}")
 
     def _write_row(self, lr: float, dev_loss: float | None) -> None:
         """Its loss is the mean since the last row."""
@@ -254,7 +268,9 @@ class Monitor(ExitStack):
         for i, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"{i}/{name}": value for name, value in moments.items()}
         if RANK == 0:
-            t5_load.write_tensors(run.folder / run_folder.CHECKPOINT, tensors, state=json.dumps(asdict(state)))
+            metadata = {"state": json.dumps(asdict(state)), "scaler": json.dumps(self.scaler.state_dict())}
+            t5_load.write_tensors(run.folder / run_folder.NEXT_CHECKPOINT, tensors, **metadata)
+            run_folder.promote_checkpoint(run.folder)
         self._save_weights("unfinished")
         state.note(run)
         run.save()
@@ -262,7 +278,7 @@ class Monitor(ExitStack):
         for step, path in run_folder.by_step(run.folder, "unfinished").items():  # last: see parsing.steady
             if RANK == 0 and step != state.steps:
                 with suppress(PermissionError):  # on Windows, while evaluate.py reads it
-                    path.unlink()
+                    run_folder.discard(path)
 
     def _load_checkpoint(self) -> None:
         path = self.run.folder / run_folder.CHECKPOINT
@@ -273,6 +289,9 @@ class Monitor(ExitStack):
         try:
             with safe_open(path, "pt") as file:
                 state = json.loads(file.metadata()["state"])
+                scaler = json.loads(file.metadata().get("scaler", "{}"))
+            if scaler:
+                self.scaler.load_state_dict(scaler)
             self.state = State(**{"badness": state["dev_loss"]} | state)
             self.model.load_state_dict(groups.pop("model"))
         except (KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -39,7 +39,8 @@ class Facts:
     device: str | None = None
     threads: int | None = None
     processes: int | None = None
-    precision: str | None = None
+    precision: str = "fp32"
+    earlier_precisions: list[Record] = field(default_factory=list)  # each with the step up to which it was used
 
     vocabulary: list | None = None  # the words of a language model, or the tokens that --trim-vocab kept
     dev_rows: int | None = None

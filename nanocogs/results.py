@@ -1,9 +1,13 @@
 """A score in words: its title, its notes, and the smaller tables that go with it."""
 
+import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nanocogs.cli import counted, printable
+from data import squeeze
+from nanocogs.cli import WIDTH, counted, printable
+from nanocogs.files import Record
 from nanocogs.scores import METRICS, RULES, Score
 from nanocogs.tables import Table, percent
 
@@ -20,6 +24,8 @@ def title(scores: Scores) -> str:
     if ignored:
         text += f", ignoring {' and '.join(ignored)},"
     text += f" on {score.gold.source.name}"
+    if limit := score.gold.selection.limit:
+        text += f", a sample of {counted(limit, 'row')} a category"
     if len(scores) == 1 and score.decoding.rule != "greedy":
         text += f", with {RULES[score.decoding.rule]}"
     if score.label:
@@ -50,7 +56,8 @@ def notes(scores: Scores) -> list[str]:
     first = scores[0]
     lines = [*first.caveats, *first.remarks]
     if len(scores) > 1:
-        lines.append("Greedy decoding is the paper's. Fresh variables let all unused numbers compete as one choice.")
+        lines.append("Figures are per cent right. Greedy decoding is the paper's.")
+        lines.append("Fresh variables let all unused numbers compete as one choice.")
     if first.gold.overlap:
         lines.append(f"The run was trained on {first.gold.overlap:,} of these rows.")
     elif first.gold.allow_overlap:
@@ -65,7 +72,11 @@ def beside_published(scores: Scores) -> Table | None:
     theirs = scores[0].published()
     if not theirs:
         return None
-    header = ["", *(RULES[score.decoding.rule] for score in scores), *theirs.systems]
+    header = [
+        "",
+        *(RULES[score.decoding.rule] if score.run or scores[1:] else "here" for score in scores),
+        *theirs.systems,
+    ]
     rows = []
     for name, figures in theirs.percent.items():
         ours = [percent(score.groups()[name].percent) for score in scores]
@@ -80,10 +91,26 @@ def explanations(scores: Scores) -> list[str]:
         label = f" ({RULES[score.decoding.rule]})" if len(scores) > 1 else ""
         for table in _attachment(score), _causes(score), _depths(score):
             if table.rows:
-                parts.append(replace(table, title=table.title + label).text())
-        for error in score.errors:
-            parts.append("".join(f"{name:>10}  {printable(text)}\n" for name, text in error.items() if text))
+                parts.append(replace(table, title=table.title + label).text(WIDTH))
+        parts += map(_error, score.errors)
     return parts
+
+
+def _error(error: Record) -> str:
+    """One miss. In gold and in the prediction, the conjuncts that the other lacks stand in [[ ]]."""
+    lines = []
+    for name, text in error.items():
+        differing = error.get({"gold": "lacks", "prediction": "adds"}.get(name, ""), "")
+        marked = set(map(squeeze, differing.split(" AND "))) - {""}
+        pieces = re.split(r"( ?; ?| ?\bAND\b ?)", printable(text))
+        for i, conjunct in list(enumerate(pieces))[::2]:
+            if squeeze(conjunct) in marked:
+                pieces[i] = f"[[{conjunct}]]"
+            if len(conjunct) < 60:  # no line breaks within it
+                pieces[i] = pieces[i].replace(" ", "\0")
+        if text:
+            lines += textwrap.wrap(f"{name:>10}  {''.join(pieces)}", WIDTH, subsequent_indent=" " * 12)
+    return "\n".join(lines).replace("\0", " ") + "\n"
 
 
 def _attachment(score: Score) -> Table:

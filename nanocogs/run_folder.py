@@ -4,6 +4,7 @@ Under --overwrite, the new run lives in the subfolder STAGING until its record s
 moment it is the folder's run. Whoever next opens the folder finishes the move, so a kill at any point loses nothing.
 """
 
+import os
 import re
 import shutil
 import time
@@ -18,6 +19,7 @@ from nanocogs.files import Record, read_json
 from nanocogs.record import upgrade
 
 CHECKPOINT = "checkpoint.safetensors"
+NEXT_CHECKPOINT = "checkpoint-next.safetensors"  # whole, and about to take the other's place
 STAGING = ".new"
 SCORES = {"metric": str, "categories": dict, "overall": {"percent": int | float, "total": int}, "caveat": str}
 LINK = {"category": dict, "depth": dict, "correlations": dict}
@@ -97,7 +99,7 @@ def files(folder: Path, record: Record) -> list[Path]:
         names = ["grammar.json", "rules.txt", "disagreements.tsv"]
     else:
         names = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
-        names += ["model.safetensors", CHECKPOINT, "metrics.jsonl"]
+        names += ["model.safetensors", CHECKPOINT, NEXT_CHECKPOINT, "metrics.jsonl"]
     names += ["trained-on.txt"]
     patterns = [f"decoded-{_HASH * 16}.jsonl", f"edits-{_HASH * 10}.diff", "tensorboard/events.out.tfevents.*"]
     if record["kind"] == "mlm":
@@ -113,6 +115,21 @@ def files(folder: Path, record: Record) -> list[Path]:
     paths += [*by_step(folder, "snapshot").values(), *by_step(folder, "unfinished").values()]
     paths += [path for pattern in patterns for path in folder.glob(pattern)]
     return [path for path in [*paths, folder / "run.json"] if path.exists()]
+
+
+def discard(path: Path) -> None:
+    """Empty a file before deleting it. Google Drive keeps what is deleted in its bin, where it still takes up room."""
+    with suppress(FileNotFoundError):
+        if not path.is_symlink() and path.stat().st_nlink == 1:  # or else it is the user's under another name
+            os.truncate(path, 0)
+        path.unlink()
+
+
+def promote_checkpoint(folder: Path) -> None:
+    """Any step can be repeated."""
+    if (folder / NEXT_CHECKPOINT).exists():
+        discard(folder / CHECKPOINT)
+        (folder / NEXT_CHECKPOINT).rename(folder / CHECKPOINT)
 
 
 def clear(folder: Path) -> None:
@@ -151,9 +168,10 @@ def sweep(folder: Path) -> None:
         clear(folder / STAGING)
         shutil.rmtree(folder / STAGING)
     if (folder / "run.json").exists():
+        promote_checkpoint(folder)
         for path in [*folder.glob(".*.[0-9]*.part"), *folder.glob(".tmp??????")]:  # writes that never ended
             if not path.name.startswith((".scores-", ".predictions-", ".edits-")):  # scoring takes no lock
-                path.unlink()
+                discard(path)
 
 
 @contextmanager

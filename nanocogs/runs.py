@@ -313,7 +313,7 @@ def _own_settings(old: Run, new: Run) -> str:
 def _remove_checkpoint(folder: Path) -> None:
     if RANK == 0:
         for path in folder / CHECKPOINT, *run_folder.by_step(folder, "unfinished").values():
-            path.unlink(missing_ok=True)
+            run_folder.discard(path)
 
 
 # ---------------------------------------------------------------- opening runs

@@ -9,6 +9,7 @@ from nanocogs.cli import Given, pick
 from nanocogs.files import Format
 
 T = TypeVar("T")
+PRECISIONS = "auto", "fp32", "bf16", "fp16"
 
 # ---------------------------------------------------------------- training
 

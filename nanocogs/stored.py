@@ -47,8 +47,6 @@ def decode_once(parser: AnyParser, sentences: Sequence[str], decoding: Decoding)
     to_do = [sentence for sentence in dict.fromkeys(sentences) if sentence not in done]
     if reused := len(set(sentences)) - len(to_do):
         notice(f"{reused:,} of the sentences were already decoded, with these weights and this code")
-    if len(to_do) > 2000 and parser.is_slow:
-        notice(f"decoding {len(to_do):,} sentences can take hours on a CPU; --limit 50 scores a sample", once=True)
     batches = broadcast(list(parser.batches(to_do, decoding)))
     with tqdm(total=len(to_do), unit=" sentences", disable=True if RANK else None, leave=False) as bar:
         for first in range(0, len(batches), WORLD):
@@ -147,7 +145,7 @@ def write_verdicts(path: Path, scores: Sequence[Score]) -> None:
     _write_verdicts(path, first)
     for score in others:
         if files.is_stream(path):
-            notice(f"{path} takes one table. For the other: {again('--fresh-variables')}")
+            notice(f"{path} takes one table. For the other:", again("--fresh-variables"))
         else:
             _write_verdicts(path.with_stem(f"{path.stem}-{score.decoding.rule}"), score)
 

@@ -16,7 +16,7 @@ import t5_load
 import train_mlm
 import train_seq2seq
 from model import T5, Bert, BertConfig, T5Config
-from nanocogs import stored
+from nanocogs import cli, stored
 from nanocogs.cli import UserError
 from nanocogs.datasets import builtin
 from nanocogs.files import tsv
@@ -30,6 +30,12 @@ CASES = ROOT / "tests/cases"
 COGS_SETS = "cogs", "recogs_v1", "recogs_v2", "recogs_positional_index"
 torch.set_num_threads(1)  # the models here are too small to gain from more
 os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def notices_on_one_line(monkeypatch):
+    """Or where a line breaks would depend on the length of a temporary path."""
+    monkeypatch.setattr(cli, "WIDTH", 10_000)
 
 
 def absent(reason):

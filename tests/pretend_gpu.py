@@ -72,5 +72,8 @@ def pretend_gpu(patch, gigabytes=16, capability=(7, 5)):
     autocast, is_enabled = torch.autocast, torch.is_autocast_enabled
     patch.setattr(torch, "autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs))
     patch.setattr(torch, "is_autocast_enabled", lambda _="cpu": is_enabled("cpu"))
+    dtype, scaler = torch.get_autocast_dtype, torch.GradScaler
+    patch.setattr(torch, "get_autocast_dtype", lambda _: dtype("cpu"))
+    patch.setattr(torch, "GradScaler", lambda _, **kwargs: scaler("cpu", **kwargs))
     with OnGpu():
         yield

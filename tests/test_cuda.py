@@ -14,7 +14,7 @@ from nanocogs import runs
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_fused_attention_gives_the_cpus_gradient(tmp_path, precision):
     with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
         _, on_gpu = trained(random_model().cuda(), random_examples(32), tmp_path, precision)

@@ -1,5 +1,6 @@
 """The CUDA path, on a pretend GPU. test_cuda.py runs it on a real one."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -13,7 +14,7 @@ import evaluate
 import train_mlm
 import train_seq2seq
 from model import collate, generate
-from nanocogs import fast, runs
+from nanocogs import devices, fast, runs
 from nanocogs.settings import Decoding, Options
 
 
@@ -42,7 +43,7 @@ def test_the_pretend_gpu_notices_a_tensor_on_the_wrong_device(monkeypatch):
     "system,ways",
     [
         ("--precision bf16", ["", "--sample --number-ratio", "--beams 2"]),
-        ("--trim-vocab", ["", "--beams 2"]),
+        ("--trim-vocab", ["", "--beams 2", "--number-ratio"]),
         ("--target frames", ["", "--unconstrained"]),
         ("--head tagger", [""]),
         ("--arch lstm", ["--greedy"]),
@@ -67,7 +68,10 @@ def test_every_parser_trains_resumes_and_decodes(small_t5, tmp_path, monkeypatch
                 score("--run", tmp_path / "run", "--device", "cuda", "--max-length", 4, *way.split())["device"]
                 == "cuda"
             )
-    assert runs.read(tmp_path / "run")["hardware"].endswith("pretend GPU")
+    record = runs.read(tmp_path / "run")
+    assert record["hardware"].endswith("pretend GPU") and record["precision"] == (
+        "bf16" if "bf16" in system else "fp16"
+    )
 
 
 def test_bert_trains_and_is_probed(small_bert, small_data, tmp_path, monkeypatch):
@@ -84,6 +88,36 @@ def test_a_card_without_kernels_is_told_what_to_install(monkeypatch, fails, verb
             fails(evaluate.main, "--run", verbatim_run, "--device", "cuda"),
         ):
             assert "no kernels for the pretend GPU" in message and "cu126" in message
+
+
+@pytest.mark.parametrize(
+    "name,capability,precision",
+    [("Tesla T4", (7, 5), "fp16"), ("A100", (8, 0), "bf16"), ("GTX 1660", (7, 5), "fp32"), ("P100", (6, 0), "fp32")],
+)
+def test_auto_takes_fp16_on_tensor_cores_without_bf16(monkeypatch, name, capability, precision):
+    with pretend_gpu(monkeypatch, capability=capability):
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
+        assert devices.choose_precision(GPU, "auto") == devices.choose_precision(GPU, "auto", "bf16") == precision
+
+
+def test_a_card_that_pytorch_cannot_use_is_named(tmp_path, monkeypatch, capsys):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla T4 (UUID: GPU-1)'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert devices.start("cpu").type == "cpu" and not capsys.readouterr().err
+    assert devices.start(None).type == "cpu" and re.search("(?s)Tesla T4.*pip install", capsys.readouterr().err)
+
+
+def test_rows_move_in_as_few_operations_however_many_they_are():
+    cache = random_model().begin(torch.ones(9, 4, dtype=torch.long), 5)
+    counts = []
+    for rows in 2, 4:
+        with Operations() as moving:
+            cache.move(torch.arange(rows) + 5, torch.arange(rows))
+        counts.append(moving.counts.total())
+    assert counts[0] == counts[1] < 15
 
 
 def test_under_autocast_the_loss_is_in_fp32_and_decoding_casts_each_matrix_once(monkeypatch):

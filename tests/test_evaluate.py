@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -65,8 +66,8 @@ def test_random_variables_are_decoded_both_ways(score, verbatim, capsys):
     assert both["reused"] > fresh["reused"]
     assert runs.summary(verbatim)["scores"].keys() == {"gen-limit1-max_length30", "gen-limit1-max_length30-fresh"}
     main(args("--run", verbatim, *FEW))
-    title, header, *_ = capsys.readouterr().out.splitlines()
-    assert "greedy" in header and "fresh variables" in header
+    title = header = " ".join(capsys.readouterr().out.partition("-----")[0].split())
+    assert "greedy" in header and "fresh" in header
     assert str(verbatim) in title and "target verbatim" in title and "40 of its recipe's 2,550 steps" in title
 
     typed = "--run", verbatim, "--sentence", "Ada saw a fox."
@@ -207,6 +208,48 @@ def test_metrics_and_errors(score, tmp_path):
     assert (error["cause"], error["lacks"], error["adds"]) == ("wrong role", "agent ( 2 , 1 )", "theme ( 2 , 1 )")
 
 
+def test_a_miss_is_shown_in_golds_numbers_with_the_difference_marked(tmp_path, capsys):
+    gold = "Ada ( 1 ) ; sing ( 2 ) AND agent ( 2 , 1 )"
+    (tmp_path / "file").write_text(tsv([("Ada sang .", gold, "Ada(7); owl(1); sing(9) AND agent(9, 1)")]))
+    main(args("--predictions", tmp_path / "file", "--errors", 1))
+    lines = capsys.readouterr().out.splitlines()
+    assert "      gold  Ada ( 1 ) ; sing ( 2 ) AND [[agent ( 2 , 1 )]]" in lines
+    assert "prediction  Ada ( 1 ) ; [[owl ( 1' )]] ; sing ( 2 ) AND [[agent ( 2 , 1' )]]" in lines
+
+
+def test_spaces_can_be_ignored_and_the_flag_is_named(tmp_path, score):
+    rows = [("a", "lambda $0 e", "lambda $ 0 e"), ("b", "flight $1", "flight $ 1"), ("c", "city $0", "town $ 0")]
+    (tmp_path / "file").write_text(tsv([("sentence", "gold", "prediction"), *rows]))
+    plain, loose = (score("--predictions", tmp_path / "file", *flag) for flag in ([], ["--ignore-spaces"]))
+    assert counts(plain) == (0, 3) and "--ignore-spaces" in plain["headline"] and not plain["ignore_spaces"]
+    assert counts(loose) == (2, 3) and loose["ignore_spaces"]
+    assert nanocogs.score([(*row[:2], "x") for row in rows], [row[2] for row in rows], ignore_spaces=True).correct == 2
+
+
+def test_a_long_job_shows_a_sample_first_and_an_unfinished_run_says_so_at_once(
+    small_t5, tmp_path, monkeypatch, capsys, fails
+):
+    interrupted(train_seq2seq.main, ["--model", small_t5, "--data", "builtin", "--out", tmp_path], 1)
+    monkeypatch.setattr("nanocogs.gold.LONG_JOB", 100)
+    main(args("--run", tmp_path, "--max-length", 2, "--greedy"))
+    out = capsys.readouterr().out
+    assert re.findall(r"\(overall\) +0/(\d+)", out) == ["99", str(len(GEN))]
+    assert "a sample of 9 rows a category" in out.splitlines()[0] and len(runs.summary(tmp_path)["scores"]) == 1
+    monkeypatch.setattr(evaluate, "load", lambda *_: sys.exit(0))
+    with pytest.raises(SystemExit):
+        main(args("--run", tmp_path))
+    assert "is unfinished: it has had 1 of its" in capsys.readouterr().err
+
+
+def test_all_that_is_printed_fits_a_terminal(verbatim_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("nanocogs.cli.WIDTH", 100)
+    main(args("--run", copy(verbatim_run, "run"), "--data", real("recogs_v1").name, *FEW, "--errors", 9))
+    out, err = capsys.readouterr()
+    tables = out.partition("  sentence  ")[0]
+    assert max(map(len, tables.splitlines())) <= 80 < max(map(len, (out + err).splitlines())) <= 100
+
+
 @pytest.mark.parametrize(
     "categories,shown",
     [
@@ -231,17 +274,17 @@ def test_two_decodings_meet_the_papers_figures_in_a_table_of_their_own(capsys):
     fresh = nanocogs.score(rows, [lf for _, lf, _ in rows]).result | about | {"variables": "fresh"}
     evaluate.show([Score.from_json(greedy), Score.from_json(fresh)], evaluate.parse_flags([]))
     lines = capsys.readouterr().out.splitlines()
-    assert lines[-1].split() == "cp recursion 0.0 100.0 0 10 0 2".split() and "paper T5-base" in lines[-3]
-    assert "paper T5-base" not in lines[1] and "fresh variables" in lines[1]
+    assert lines[-1].split() == "cp recursion 0.0 100.0 0 10 0 2".split() and "T5-base" in " ".join(lines[-5:])
+    assert "T5-base" not in lines[1] and "fresh" in lines[1]
 
 
 def test_the_papers_figures_stand_beside_the_benchmark_only(tagger, capsys):
     main(args("--run", tagger, "--limit", 1))
-    out = capsys.readouterr().out
+    out = " ".join(capsys.readouterr().out.split())
     assert "trained on the builtin corpus" in out and "not the benchmark" in out and "paper T5" not in out
     flags = "--data", real("recogs_v1").name, "--missing", "skip"
     main(args("--predictions", outside_check("bakeoff_llm.tsv"), *flags))
-    (line, *_) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("obj_pp_to_subj_pp"))
+    (*_, line) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("obj pp to subj pp"))
     assert line.split()[-4:] == ["0", "4", "22", "61"]
 
 

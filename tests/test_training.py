@@ -5,11 +5,14 @@ import json
 import os
 import random
 import re
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -113,14 +116,15 @@ def test_bf16_gives_nearly_the_gradient_of_fp32_and_keeps_fp32_weights(tmp_path)
     assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
 
 
-def test_auto_follows_the_hardware_and_a_resumed_run_keeps_its_precision(flags, tmp_path, monkeypatch, fails, capsys):
-    flags = [*flags, "--max-steps", "2", "--resume", "--device", "cpu", "--out", str(tmp_path)]
-    monkeypatch.setattr(devices, "cpu_info", lambda: "flags: avx2 avx512_bf16")
-    interrupted(main, flags, 1)
-    monkeypatch.setattr(devices, "cpu_info", lambda: "flags: avx2")
-    assert "--precision was bf16" in fails(main, *flags, "--precision", "fp32")
-    main(flags)
-    assert runs.read(tmp_path)["precision"] == "bf16" and "emulated" in capsys.readouterr().err
+def test_a_run_resumes_in_the_precision_that_the_hardware_has_or_that_is_asked_for(flags, tmp_path, monkeypatch):
+    flags = [*flags, "--max-steps", "5", "--resume", "--device", "cpu", "--out", str(tmp_path)]
+    for cpu, asked in ("avx512_bf16", "auto"), ("avx2", "auto"), ("avx512_bf16", "auto"), ("avx2", "fp16"):
+        monkeypatch.setattr(devices, "cpu_info", lambda cpu=cpu: f"flags: {cpu}")
+        interrupted(main, [*flags, "--precision", asked], 1)
+    main([*flags, "--precision", "bf16"])
+    record = runs.read(tmp_path)
+    earlier = [(each["precision"], each["until_step"]) for each in record["earlier_precisions"]]
+    assert (earlier, record["precision"]) == ([("bf16", 1), ("fp32", 3), ("fp16", 4)], "bf16") and record["finished"]
 
 
 def test_kill_9_then_resume_ends_bit_for_bit_the_same(flags, tmp_path, fails):
@@ -149,13 +153,51 @@ def test_sigterm_saves_a_bert_which_then_ends_the_same(small_bert, small_data, t
     assert weights(tmp_path / "run") == weights(tmp_path / "alone")
 
 
-def test_a_second_ctrl_c_keeps_the_last_checkpoint(flags, tmp_path, capfd):
-    def press_twice(_):
+def test_colabs_stop_saves_though_it_sends_two_signals(flags, tmp_path, capsys):
+    with before_steps(lambda _: os.kill(os.getpid(), signal.SIGINT), 2):
+        interrupted(main, [*flags, "--out", tmp_path], 2)
+    assert "stopped and saved at step 2" in capsys.readouterr().err
+
+
+def test_checkpoints_fill_no_bin_and_a_kill_at_any_moment_leaves_one(flags, tmp_path, monkeypatch):
+    """Drive keeps each file that is deleted, and perhaps each that a rename replaces."""
+    run = tmp_path / "run"
+    binned = []
+    kills = []
+
+    def watched(name):
+        function = getattr(os, name)
+
+        def instead(*paths, **named):
+            lost = Path(paths[1] if name in ("replace", "rename") else paths[0])
+            if name != "truncate" and lost.suffix == ".safetensors" and lost.exists():
+                binned.append(lost.stat().st_size)
+            function(*paths, **named)
+            if lost.name.startswith("checkpoint") and not runs.read(run)["finished"]:
+                kills.append(shutil.copytree(run, tmp_path / f"kill{len(kills)}"))
+
+        return instead
+
+    with monkeypatch.context() as patch:
+        for name in "replace", "rename", "unlink", "truncate":
+            patch.setattr(os, name, watched(name))
+        main([*flags, "--max-steps", "3", "--save-every", "1", "--out", str(run)])
+    assert len(binned) == 4 and sum(binned) == 0 and len(kills) == 6
+    for folder in kills:
+        interrupted(main, ["--resume", "--out", folder], 1)
+        assert runs.read(folder)["steps"] > 1
+        main(args("--resume", "--out", folder))
+        assert weights(folder) == weights(run)
+
+
+def test_a_third_ctrl_c_keeps_the_last_checkpoint(flags, tmp_path, capfd):
+    def press_thrice(_):
         os.kill(os.getpid(), signal.SIGINT)
         assert "ending this step to save it" in capfd.readouterr().err
         os.kill(os.getpid(), signal.SIGINT)
+        os.kill(os.getpid(), signal.SIGINT)
 
-    with before_steps(press_twice, 5), pytest.raises(SystemExit) as stop:
+    with before_steps(press_thrice, 5), pytest.raises(SystemExit) as stop:
         main([*flags, "--save-every", "3", "--out", str(tmp_path)])
     assert stop.value.code == 130
     main([*flags, "--resume", "--out", str(tmp_path)])
@@ -177,12 +219,22 @@ def test_a_timed_run_resumes_its_budget(flags, tmp_path, monkeypatch):
     assert log(tmp_path)[-1]["lr"] == pytest.approx(3e-3 / 30)
 
 
-def test_a_cpu_hears_early_what_takes_hours(flags, tmp_path, monkeypatch, capsys):
-    clock = [0.0]
-    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    with before_steps(lambda _: clock.insert(0, clock[0] + 3600)):
-        interrupted(main, [*flags, "--device", "cpu", "--out", tmp_path], 2)
-    assert "needs about 7.0 h" in capsys.readouterr().err
+def test_a_cpu_hears_how_long_it_takes_before_the_weights_are_fetched(tmp_path, monkeypatch, capsys):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def told(*flags):
+        with pytest.raises(SystemExit):
+            main(args(*flags))
+        return capsys.readouterr().err
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(t5_load, "t5_config", lambda name: T5Config(num_layers=24 if "base" in name else 6))
+    monkeypatch.setattr(train_seq2seq, "make_codec", stop)
+    said = told("--size", "base", "--data", "builtin", "--device", "cpu", "--epochs", 10_000)
+    laptop, quick = (shlex.split(line)[2:] for line in said.splitlines() if line.startswith("  python"))
+    slow, faster = (float(re.search(r"roughly ([\d.]+) days", text)[1]) for text in (said, told(*laptop)))
+    assert slow > 1 < faster and "laptop" not in told(*laptop) and "roughly" not in told(*quick)
 
 
 @pytest.mark.parametrize("fault,message", [("disk", "No space"), ("nan", "not finite"), ("memory", "--max-tokens")])

@@ -38,7 +38,7 @@ from nanocogs.cli import QUIET, Argv, Flags, UserError, command, notice, number,
 from nanocogs.files import Record, write_json
 from nanocogs.parsers import trimming
 from nanocogs.record import FORMAT, Facts
-from nanocogs.settings import Decoding, Job, Options, Recipe, Settings
+from nanocogs.settings import PRECISIONS, Decoding, Job, Options, Recipe, Settings
 from nanocogs.tables import Table
 
 
@@ -73,7 +73,7 @@ def now(args: Args) -> float:
 
 
 def autocast(args: Args) -> torch.autocast:
-    return torch.autocast(args.device, torch.bfloat16, enabled=args.precision == "bf16")
+    return devices.autocast(torch.device(args.device), args.precision)
 
 
 def seconds_of_steps(train: Callable[[], object], steps: int, args: Args) -> float:
@@ -101,6 +101,7 @@ def our_loop(model: Any, examples: list[Example], size: int, args: Args) -> Turn
 def their_loop(model: Any, batches: list[list[Example]], args: Args) -> Turn:
     """Steps as the Trainer of `transformers` takes them: one padded batch, clipping, fused AdamW."""
     optimizer = torch.optim.AdamW(model.to(args.device).train().parameters(), 3e-4, weight_decay=0.0, fused=True)
+    scaler = torch.GradScaler(args.device, enabled=args.precision == "fp16")
 
     def train() -> None:
         for batch in batches:
@@ -110,9 +111,11 @@ def their_loop(model: Any, batches: list[list[Example]], args: Args) -> Turn:
             for ids, targets in zip(source.chunk(passes), labels.chunk(passes), strict=True):
                 with autocast(args):
                     loss = model(input_ids=ids, attention_mask=ids != 0, labels=targets).loss
-                (loss * (targets != IGNORE).sum() / count_labels(batch)).backward()
+                scaler.scale(loss * (targets != IGNORE).sum() / count_labels(batch)).backward()
+            scaler.unscale_(optimizer)
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
+            scaler.step(optimizer)
+            scaler.update()
             optimizer.zero_grad()
 
     return Turn(sum(map(count_labels, batches[1:])), seconds_of_steps(train, len(batches), args))
@@ -277,7 +280,7 @@ def main(argv: Argv = None) -> None:
     add("--batch-sizes", type=number(int, 1), nargs="+", help="for decode's peers")
     add("--without", choices=("padded", "generate"), nargs="+", help="leave out these slow peers")
     add("--device", choices=("cpu", "cuda"), help="(cpu)")
-    add("--precision", choices=("auto", "fp32", "bf16"), help="for all sides (bf16 if it can be had)")
+    add("--precision", choices=PRECISIONS, help="for all sides (bf16 if it can be had)")
     add("--record", type=Path, metavar="FILE", help="also write the figures to this new JSON file")
     args = pick(Args, flags.given(argv))
     works = args.work or ["train", "bert", *(["decode"] if args.run else [])]

@@ -43,9 +43,9 @@ class State:
     values: Tensor
     bias: Tensor  # (B, tokens so far): hides a source's padding
 
-    def move(self, row: int, slot: int) -> None:
+    def move(self, sources: Tensor, slots: Tensor) -> None:
         for tensor in self.h, self.keys, self.values, self.bias:
-            tensor[slot] = tensor[row]
+            tensor[slots] = tensor[sources]
 
 
 def block(inputs: int, outputs: int, dropout: float) -> nn.Module:

@@ -76,7 +76,7 @@ def train(model: Model, rows: list[Row], pairs: list[Row], codec: Codec, run: ru
             write_json(run.folder / "exposure-pending.json", facts | measured)
         notice("then on the pairs")
     if RANK == 0 and (run.folder / "exposure-pending.json").exists():
-        (run.folder / run_folder.CHECKPOINT).unlink(missing_ok=True)
+        run_folder.discard(run.folder / run_folder.CHECKPOINT)
         (run.folder / "exposure-pending.json").replace(run.folder / "exposure.json")
     gather(None)  # no process may find the old checkpoint
     run.more["exposure"] = read_json(run.folder / "exposure.json")

@@ -32,9 +32,9 @@ class State:
     bias: Tensor  # (B, 1, S)
     hidden: Tensor  # (B, layers, 2, D): each layer's h and c
 
-    def move(self, row: int, slot: int) -> None:
+    def move(self, sources: Tensor, slots: Tensor) -> None:
         for tensor in self.memory, self.bias, self.hidden:
-            tensor[slot] = tensor[row]
+            tensor[slots] = tensor[sources]
 
 
 class Layer(nn.Module):

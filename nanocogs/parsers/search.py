@@ -3,6 +3,7 @@
 import random
 import statistics
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -38,7 +39,7 @@ def sampler(sentences: Sequence[str], top_p: float, seed: int) -> Rule:
 class Beam(NamedTuple):
     log_p: float
     tokens: list[int]
-    slot: int  # its row of the cache
+    slot: int  # the row of the cache that holds its parent's past
 
 
 @torch.inference_mode()
@@ -67,7 +68,9 @@ def beam_search(model: Model, sources: list[Sequence[int]], max_lengths: list[in
                 going_on.append(row)
                 survivors.append(kept)
         rows = going_on
-        beams = _rearrange(survivors, cache, width)
+        beams = _arrange(survivors, width)
+        if moves := [(beam.slot, slot) for slot, beam in enumerate(beams) if beam.slot != slot]:
+            cache.move(*torch.tensor(moves, device=device).T)
     return [ends[0][1] for ends in finished]
 
 
@@ -85,20 +88,16 @@ def _advance(
     return [] if is_hopeless or length == max_length else unfinished
 
 
-def _rearrange(survivors: list[list[Beam]], cache: Model, width: int) -> list[Beam]:
-    """Give each beam a slot of its row that holds its parent's past. No slot is written while it is still needed."""
+def _arrange(survivors: list[list[Beam]], width: int) -> list[Beam]:
+    """The beams in the order of their new slots. A parent's first child takes the parent's, which saves a copy."""
     beams = []
     for i, its_beams in enumerate(survivors):
         placed: dict[int, Beam] = {}
-        for beam in its_beams:  # a parent's first child takes the parent's slot
+        for beam in its_beams:
             if beam.slot // width == i:
                 placed.setdefault(beam.slot, beam)
         others = [beam for beam in its_beams if placed.get(beam.slot) is not beam]
-        for slot in range(i * width, (i + 1) * width):
-            if slot not in placed:
-                placed[slot] = others.pop(0)
-                cache.move(placed[slot].slot, slot)
-            beams.append(placed[slot]._replace(slot=slot))
+        beams += [placed.get(slot) or others.pop(0) for slot in range(i * width, (i + 1) * width)]
     return beams
 
 
@@ -107,7 +106,8 @@ def with_number_ratio(score: Score, parser: AnyParser, options: Options) -> Scor
         raise UserError("--number-ratio needs a network that writes verbatim LFs")
     numbers = parser.numbers
     examples = parser.codec.examples(data.sample(dataset_for(parser.run, options).rows("dev"), 100))
-    with parser.machine.decoding():
+    is_fp16 = parser.machine.precision == "fp16"  # in which the model might overflow
+    with nullcontext() if is_fp16 else parser.machine.decoding():
         ratio = used_number_ratio(parser.model, examples, numbers)
     remark = f"For a new thing, a used number is {ratio:.3g} times as likely as another."
     return score.noting(remark=remark, used_number_ratio=ratio)

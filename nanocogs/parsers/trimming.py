@@ -68,8 +68,9 @@ class Logits(Tensor):
 
     def widened(self) -> Tensor:
         if self.table is not None:
-            wide = self.computed.new_full((*self.computed.shape[:-1], len(self.table.rows)), NEG_INF)
-            self.computed = wide.index_copy_(-1, self.table.tokens, self.computed)
+            some = self.computed.float()  # fp16 cannot hold NEG_INF
+            wide = some.new_full((*some.shape[:-1], len(self.table.rows)), NEG_INF)
+            self.computed = wide.index_copy_(-1, self.table.tokens, some)
             self.table = None
         return self.computed
 
@@ -143,11 +144,11 @@ class Narrowed:
         self.cache = self.model.begin(source, max_length)
         return self
 
-    def move(self, source: int, slot: int) -> None:
-        self.cache.move(source, slot)
-        self.bias[slot] = self.bias[source]
+    def move(self, sources: Tensor, slots: Tensor) -> None:
+        self.cache.move(sources, slots)
+        self.bias[slots] = self.bias[sources]
 
     def step(self, ids: Tensor, _: object) -> Tensor:
         logits = self.model.step(ids, self.cache)  # (rows, T, V)
         bias = self.bias[: len(ids), None].expand(-1, ids.shape[1], -1)
-        return logits.index_add_(2, self.embedding.tokens, bias.to(logits.dtype))
+        return logits.index_add_(2, self.embedding.tokens, bias)
