@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -29,13 +30,15 @@ class Format:
     quotes: str | None = None
     roles: str | None = None  # the value of --columns
     shared: bool = False  # whether `roles` may be meant for another file of the command
+    parallel: str | None = None  # such as "en,de": what differs between the names of a file of sources and of targets
 
     @staticmethod
     def add_flags(flags: argparse.ArgumentParser) -> None:
         add = flags.add_argument_group("for a file of your own that is refused (docs/data.md)").add_argument
         add("--columns", metavar="ROLE=COLUMN,...", help="such as sentence=question,gold=2")
+        add("--parallel", metavar="SOURCE,TARGET", help="two files' names, or the parts that differ, such as en,de")
         add("--encoding", help="for a file that is not UTF-8 or UTF-16, such as cp1252")
-        add("--delimiter", choices=("tab", "comma", "semicolon", "none"), help="what separates cells")
+        add("--delimiter", choices=("tab", "comma", "semicolon", "space", "none"), help="what separates cells")
         add("--quotes", choices=("csv", "literal"), help='whether " wraps a cell or is plain text')
 
     @staticmethod
@@ -52,9 +55,16 @@ def decode(content: bytes, path: Path, encoding: str | None = None) -> str:
         return content.decode(encoding)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{line}: not {error.encoding} text; name its encoding with --encoding") from error
+        raise UserError(
+            f"{path}:{line}: not {error.encoding} text; name its encoding, as in --encoding cp1252"
+        ) from error
     except (LookupError, UnicodeError) as error:
         raise UserError(f"--encoding: there is no text encoding called {encoding!r}") from error
+
+
+def clean(text: str) -> str:
+    """Undo what cannot be seen: byte order marks, no-break spaces, and accents that are saved apart from a letter."""
+    return unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\xa0", " ")
 
 
 def read_json(path: Path, shape: Record | None = None) -> Record:

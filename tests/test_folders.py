@@ -31,13 +31,11 @@ def saved(path, template, header=""):
         ("a.tsv", "id\tsentence\tprogram\n", "{0}\t{1}\t{2}", "sentence=sentence,gold=program"),
         ("a.tsv", "", "q-{0}\t{1}\t{2}", "sentence=2,gold=3"),
         ("a.tsv", "", "easy\t{1}\t{2}", "sentence=2,gold=3"),
-        ("a.tsv", "", "{2}\t{1}", "sentence=2,gold=1"),
     ],
 )
-def test_other_layouts_ask_for_columns(tmp_path, name, header, template, columns):
+def test_two_columns_of_text_under_any_names(tmp_path, name, header, template, columns):
     path = saved(tmp_path / name, template, header)
-    with pytest.raises(UserError, match="--columns sentence=COLUMN,gold=COLUMN"):
-        pairs.read_rows(path)
+    assert [row[:2] for row in pairs.read_rows(path)] == [row[:2] for row in PAIRS]
     assert pairs.read_rows(path, Format(roles=columns)) == PAIRS
 
 
@@ -47,6 +45,7 @@ def test_other_layouts_ask_for_columns(tmp_path, name, header, template, columns
         ("jump,I_JUMP\nwalk twice,I_WALK I_WALK\njump twice,I_JUMP I_JUMP", "jump"),
         ("walk twice,I_WALK I_WALK,\njump,I_JUMP,", "walk twice"),
         ("dax,red\ndax fep,red red red", "dax"),
+        ("question,answer\nred,rouge\nblue,bleu", "red"),
         ("input,output\n12,twelve\n7,seven", "12"),
     ],
 )
@@ -58,13 +57,12 @@ def test_layouts_that_need_no_columns(tmp_path, text, first):
 @pytest.mark.parametrize(
     "name,text",
     [
-        ("a.tsv", "1\tA cat slept .\n2\tA dog ran ."),
         ("a.tsv", "short\tA cat slept .\nlong\tA dog ran ."),
         ("a.csv", "Yesterday, the cat slept.\nLater, a dog ran."),
         ("a.csv", "Later in the day, a dog ran"),
     ],
 )
-def test_bare_sentences_are_never_ids_or_fragments(tmp_path, name, text):
+def test_bare_sentences_are_never_labels_or_fragments(tmp_path, name, text):
     (path := tmp_path / name).write_text(text)
     with pytest.raises(UserError, match="--columns sentence="):
         pairs.read_rows(path, bare=True)
@@ -152,13 +150,12 @@ def test_the_first_pair_of_a_file_of_terms(columns):
     "text",
     [
         "natural language question,sql query text\nwhat is it called,SELECT a FROM b",
-        "question,answer\nred,rouge\nblue,bleu",
         "show it to me now,output\nred,rouge",
     ],
 )
 def test_a_first_row_that_may_be_either_is_refused(tmp_path, text):
     (path := tmp_path / "a.csv").write_text(text)
-    with pytest.raises(UserError, match="by name if the file has a header, and by number"):
+    with pytest.raises(UserError, match="may be a header, or data.* --columns sentence=1,gold=2"):
         pairs.read_rows(path)
 
 

@@ -60,6 +60,9 @@ def counts(result):
         lines("{s}\t{lf}\t{c}", (2, 0, 1)).replace(" .\t", "\t").replace("A heron", "a  heron"),
         lines("{s}\t{lf}\t-1.5e-3"),
         lines('"{lf}",0.9'),
+        lines("-1.5e-3\t{lf}"),
+        lines("{s}\t{c}\t{lf}"),
+        lines("{s}\t{lf}\t{c}\t{lf}"),
     ],
 )
 def test_layouts_with_gold_apart(score_text, text):
@@ -94,10 +97,7 @@ def test_layouts_with_their_own_gold(score_text, template, metric):
         (lines('{{"prediction": 0.{n}}}'), "all are numbers"),
         (lines("{lf}", (0, 1)), "2 predictions and no sentences"),
         (lines("{n}\t{lf}", (0, 1)), "does not number each row once"),  # rows 1 and 2, from 0 or from 1
-        (lines("{lf}\t{lf}"), "cannot tell which column"),
-        (lines("-1.5e-3\t{lf}"), "cannot tell which column"),
-        (lines("{s}\t{c}\t{lf}"), "cannot tell which column"),
-        (lines("{s}\t{lf}\t{c}\t{lf}"), "cannot tell which column"),
+        (lines("{lf}\t{lf}"), "none of its sentences"),
     ],
 )
 def test_unclear_columns_are_refused(score_text, fails, text, message):
@@ -106,7 +106,7 @@ def test_unclear_columns_are_refused(score_text, fails, text, message):
 
 def test_labels_that_are_categories_are_not_gold(score_text, fails):
     text = "sentence\tprediction\tlabel\n" + lines("{s}\t{lf}\t{c}")
-    assert "Name it with --gold" in fails(lambda _: score_text(text, "--data", "builtin"))
+    assert "Name its gold with --gold" in fails(lambda _: score_text(text, "--data", "builtin"))
 
 
 @pytest.mark.parametrize("template,cause", [("<pad> {lf}</s>", "special tokens"), ("{free}", "variable-free")])
@@ -328,7 +328,6 @@ def test_other_kinds_of_gold(score_text, tmp_path, gold, text, flags):
 @pytest.mark.parametrize(
     "gold,message",
     [
-        ("SELECT a FROM t\tdb\nSELECT b FROM t\tdb", "--columns"),
         ("all of a | SELECT a FROM t\nall of b | SELECT b FROM t", "--columns"),
         ('"SELECT a, b FROM t"\nSELECT b FROM t', "--quotes csv"),
         ("SELECT a FROM t\n\nSELECT b FROM t", "gold.txt:2: gold of one output a line"),

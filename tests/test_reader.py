@@ -10,7 +10,8 @@ import pytest
 from conftest import CASES
 
 from nanocogs.cli import UserError
-from nanocogs.datasets import builtin, reader
+from nanocogs.datasets import builtin, reader, roles
+from nanocogs.datasets.columns import Job
 from nanocogs.files import Format, tsv
 
 HEADER = ["sentence", "prediction", "category"]
@@ -91,13 +92,14 @@ def test_stray_quotes_do_not_swallow_rows(tmp_path):
         (b'"input"\t"output"\n"a \\"b\\""\t"c"', "--quotes"),
         (b"Model:\tT5\nsentence\tgold\na b\tc", "file:2: .*rows above it"),
         (b"PK\x03\x04", "spreadsheet"),
-        (b'[{"sentence": 1},]', "not a valid JSON array"),
-        (b'{\n"rows": []}', "file:1: not a JSON object"),
+        (b'[{"sentence": 1},]', "file:1: not valid JSON"),
+        (b'{\n"rows": []}', "no table"),
+        (b'{"train": [{"a": 1}], "test": [{"a": 2}]}', "several tables"),
         (b"[]", "no rows"),
         (b'[{"text": "a"}, ["b"], "c"]', "file:2: not a JSON object"),
         (b"```tsv\na\tb\n```\n", "code fence"),
         (b'{"sentence": "a"}\n[1]\n', "file:2: not a JSON object"),
-        (b'# run 3\n{"sentence": "a"}\n', "file:1: not a JSON object"),
+        (b'# run 3\n{"sentence": "a"}\n', "file:1: not valid JSON"),
         (gzip.compress(b"owl ( 1 )\n" * 99)[:-9], "damaged gzip"),
         ("owl ( 1 )".encode("utf-32"), "NUL bytes.*--encoding"),
         (b"sentence,prediction\nA .,agent ( 1 , 2 )\n", "file:2: 3 cells"),
@@ -197,8 +199,7 @@ def test_json_arrays(tmp_path):
 
 def sentences(tmp_path, text, columns=None, name="file"):
     (path := tmp_path / name).write_text(text)
-    names = {"sentence": reader.NAMES["sentence"]}
-    table, places = reader.read_roles(path, Format(roles=columns), names, ["sentence"])
+    table, places = roles.read(path, Format(roles=columns), Job(["sentence"], ["sentence"]))
     return [cells[places["sentence"]] for _, cells in table.rows]
 
 
@@ -237,18 +238,22 @@ def test_what_is_left_out_is_said_once(tmp_path, capsys):
         ("a.json", '[{"n": 1, "a": [{"said": "A fox ran."}]}, {"n": 2, "a": [{"said": "It fell."}]}]', "a.0.said"),
     ],
 )
-def test_a_refusal_lists_the_columns_and_picks_none(tmp_path, name, text, column):
-    with pytest.raises(UserError, match=rf"{column}='A fox ran.'.* --columns sentence=COLUMN\b"):
-        sentences(tmp_path, text, name=name)
+def test_the_one_column_of_text_is_the_sentence_whatever_its_name(tmp_path, name, text, column):
+    assert sentences(tmp_path, text, name=name) == ["A fox ran.", "It fell."]
     assert sentences(tmp_path, text, f"sentence={column}", name) == ["A fox ran.", "It fell."]
 
 
-def test_a_list_needs_the_number_of_its_item(tmp_path):
-    text = '{"text": ["A fox ran.", "x"]}'
-    with pytest.raises(UserError, match="text.0='A fox ran.', text.1='x'"):
-        sentences(tmp_path, text)
-    assert sentences(tmp_path, text, "sentence=text.0") == ["A fox ran."]
+def test_a_list_of_texts_needs_the_number_of_its_item(tmp_path):
+    text = '{"text": ["A fox ran.", "It fell."]}'
+    with pytest.raises(UserError, match="text.0='A fox ran.', text.1='It fell.'"):
+        sentences(tmp_path, text, name="a.jsonl")
+    assert sentences(tmp_path, text, "sentence=text.0", "a.jsonl") == ["A fox ran."]
     assert sentences(tmp_path, '{"text": ["A fox ran."]}\n{"text": []}\n{"text": null}') == ["A fox ran.", "", ""]
+
+
+def test_fields_that_few_rows_have_do_not_widen_the_table(tmp_path):
+    text = "".join(json.dumps({"text": "A fox ran.", f"key{i}": i}) + "\n" for i in range(3000))
+    assert read(tmp_path, text) == [["A fox ran."]] * 3000
 
 
 def test_with_column_numbers_only_our_names_make_a_header(tmp_path):

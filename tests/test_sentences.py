@@ -57,8 +57,7 @@ def test_stored_cases_under_distilgpt2(capsys, monkeypatch, file, more, row, bit
         ("words.csv", "", "--by"),
         ("two_readers.csv", "--by item", ":6: within one text, 'region' goes from 4 to 1"),
         ("out_of_order.csv", "--by item", "--order"),
-        ("two_text_columns.csv", "--by story", "--columns sentence=COLUMN"),
-        ("table.txt", "", "--columns"),
+        ("two_text_columns.csv", "--by story", "--columns sentence=shown"),
         ("cp1251.txt", "", "--encoding"),
     ],
 )
@@ -71,6 +70,11 @@ def test_stored_cases_that_ask(gpt2, fails, file, more, message):
     [
         ("dialogue.txt", "", '" The horse fell . " She left .'),
         ("heading_word.txt", "", "Birds fly Input Dogs bark Cats sleep"),
+        (
+            "table.txt",
+            "",
+            "The nurse opened a window . The clerk who smiled , sadly , resigned . A goat ate the hedge .",
+        ),
         ("cp1251.txt", "--encoding cp1251", "Кошка спит ."),
     ],
 )
@@ -215,7 +219,7 @@ def test_whole_sentences_are_not_refused(flags, capsys, text):
         ("a; 1; A fox fell./b; 2; Ada sang; twice.", "--delimiter none"),
         ("1. A fox fell./2. Ada sang.", "--delimiter none"),
         ("control 1 A fox fell./test 2 Ada sang.", "--delimiter none"),
-        ("1\tA fox fell./2\tAda sang.", "--columns"),
+        ("It is.\tA fox fell./So it was.\tAda sang.", "--columns"),
         ("word/It/is.", "may be a header"),
         ("Fine./A [mask] fell.", "a.txt:2: [MASK] is for probes"),
         ("sentence\tword/A fox.\tfox", "already has a word column"),

@@ -98,7 +98,7 @@ def test_no_cell_is_written_as_a_formula(gpt2, file, capsys, flag):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--pairs x --by item", "--sentences x --order n", "--sentences x --by= --separate", "--verdicts x --unit nats"],
+    ["--probes x --by item", "--sentences x --order n", "--sentences x --by= --separate", "--verdicts x --unit nats"],
 )
 def test_flags_that_contradict_each_other(fails, flags):
     assert flags.split()[-2].rstrip("=") in fails(main, "--run", "nowhere", *flags.split())

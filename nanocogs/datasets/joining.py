@@ -1,5 +1,6 @@
 """Read anyone's file of predictions, and join its rows to gold's."""
 
+import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -10,12 +11,16 @@ from typing import NamedTuple
 import data
 from data import OLD_GEN, Row, Source
 from nanocogs.cli import UserError, counted, notice
-from nanocogs.datasets import pairs, reader
-from nanocogs.datasets.reader import AUTO, NAMES, Columns, Table, plain
+from nanocogs.datasets import pairs, reader, roles
+from nanocogs.datasets.columns import FORMAL, NUMBERS, Columns, Job, Named, called, counts_rows, likeness, row_number
+from nanocogs.datasets.reader import AUTO, NAMES, Table, plain
 from nanocogs.files import Format
 from nanocogs.results import VERDICT_COLUMNS, Verdict
 
 Answers = dict[int, str]  # a row's place in gold -> its prediction
+JOB = Job((*NAMES, "index"), ["prediction"])
+SCORED = "gen", "test", "dev"
+_WHOLE = re.compile(r"^\d+$")
 
 
 class Joined(NamedTuple):
@@ -28,55 +33,80 @@ class Joined(NamedTuple):
 
 def join(path: Path, given: Format, gold_file: Path | None, data_name: str | None, split: str | None) -> Joined:
     """The last three are --gold, --data and --split."""
-    names = {role: NAMES.get(role, ()) for role in (*NAMES, "index")}
-    table, columns = reader.read_roles(path, given, names, ["prediction"], _layout)
-    (_, first), *rest = table.rows
-    if rest and not table.header and table.width == 1 and plain(first[0]) in NAMES["prediction"]:  # it is no output
-        table = replace(table, header=first, rows=rest)
-    if table.header == list(VERDICT_COLUMNS):
+    table, named = roles.open_table(path, given, JOB)
+    if (table.header or [])[: len(VERDICT_COLUMNS)] == list(VERDICT_COLUMNS):
         table = _unguarded(table)
-    columns = {role: i for role, i in columns.items() if role == "prediction" or any(c[i] for _, c in table.rows)}
-    outputs = [cells[columns["prediction"]] for _, cells in table.rows]
-    if "gold" in columns and not (gold_file or data_name):
-        notice("scoring against the file's own gold; --data or --gold would use another")
-        gold, source = pairs.rows_of(table, columns), pairs.describe_file(table.path)
-        if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row in gold):
-            source = source.but(f"The file's gold may be from {OLD_GEN}; --data cogs has the corrected file.")
-        return Joined(gold, source, dict(enumerate(outputs)))
+    if not (gold_file or data_name or split):
+        columns = _filled(table, roles.settle(table, given, JOB, named))
+        if "gold" in columns:
+            return _with_own_gold(table, columns)
 
+    for_gold = given
     if given.delimiter == "none" and not (gold_file and reader.suffix(gold_file) not in (".tsv", ".csv", ".jsonl")):
-        given = replace(given, delimiter=None)  # it is meant for the predictions
+        for_gold = replace(given, delimiter=None)  # it is meant for the predictions
     if gold_file:
-        gold, source = _gold_file(gold_file, given, "sentence" in columns), pairs.describe_file(gold_file)
+        gold_table, gold_columns = _gold_file(gold_file, for_gold)
+        splits = {"": pairs.rows_of(gold_table, gold_columns)}
     else:
-        dataset = data.find(data_name or "recogs_v1", given=given)
-        split, gold = (split, dataset.rows(split)) if split else _best_split(dataset, table, columns)
-        source = dataset.describe(split, trained_on=False)
+        dataset = data.find(data_name or "recogs_v1", given=for_gold)
+        splits = {name: dataset.rows(name) for name in ([split] if split else filter(dataset.has, SCORED))}
+        if not splits:
+            raise UserError(f"{dataset.name} has no gen, test or dev file; --gold takes a lone file")
+    if table.width == 1 and not table.header and not given.roles:
+        table = _with_any_header(table, splits)
+    table, columns = _beside_gold(table, given, named, [row for rows in splits.values() for row in rows])
+    roles.announce(table, columns)
+    split = _best_split(splits, table, columns)
+    source = pairs.describe_file(gold_file, given) if gold_file else dataset.describe(split, trained_on=False)
+    joined = _joined(table, given, named, columns, splits[split], source)
+    is_reordered = [joined.answers[i] for i in sorted(joined.answers)] != table.column(columns["prediction"])
+    if gold_file and "sentence" in columns and "sentence" in gold_columns and is_reordered:
+        pairs.refuse_conflicts(gold_table, for_gold, gold_columns)
+    return joined
+
+
+def _joined(table: Table, given: Format, named: Named, columns: Columns, gold: list[Row], source: Source) -> Joined:
     are_lines = table.kind == "one column" or not gold[0].sentence
+    outputs = table.column(columns["prediction"])
     if are_lines and not given.quotes and _quoted_as_csv(outputs) != _quoted_as_csv([row.lf for row in gold]):
         raise UserError(f"{table.path} or its gold is quoted as in CSV; pass --quotes csv, or --quotes literal")
-    if "sentence" not in columns or not gold[0].sentence:
-        return Joined(gold, source, _in_order(table, columns, len(gold)))
-    return Joined(gold, source, *_by_sentence(table, columns, gold))
+    if "gold" in columns and "prediction" not in named:
+        _refuse_swapped(table, given, columns, gold)
+    if "sentence" in columns and gold[0].sentence:
+        return Joined(gold, source, *_by_sentence(table, given, columns, gold))
+    joined = Joined(gold, source, _in_order(table, given, columns, len(gold)))
+    if "index" not in named and "sentence" not in named:
+        _refuse_another_order(table, given, columns, joined)
+    return joined
 
 
-def _gold_file(path: Path, given: Format, by_sentence: bool) -> list[Row]:
+def _filled(table: Table, columns: Columns) -> Columns:
+    return {role: i for role, i in columns.items() if role == "prediction" or any(table.column(i))}
+
+
+def _with_own_gold(table: Table, columns: Columns) -> Joined:
+    roles.announce(table, columns)
+    notice("scoring against the file's own gold; --data, --split or --gold would use another")
+    gold, source = pairs.rows_of(table, columns), pairs.describe_file(table.path)
+    if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row in gold):
+        source = source.but(f"The file's gold may be from {OLD_GEN}; --data cogs has the corrected file.")
+    return Joined(gold, source, dict(enumerate(table.column(columns["prediction"]))))
+
+
+def _gold_file(path: Path, given: Format) -> tuple[Table, Columns]:
     """Pairs; or outputs alone, which can be joined only by their order."""
     table, columns = pairs.read_pairs(path, given, ["gold"])
-    if by_sentence and "sentence" not in columns and table.width > 1:
-        raise table.refusal("cannot tell which column holds the sentence", "Say which with --columns sentence=COLUMN")
+    if "sentence" in columns and not all(table.column(columns["sentence"])):
+        table, columns = pairs.read_pairs(path, given, ["sentence", "gold"])  # it may be only a part of the input
     if table.kind == "one column" and not table.header:
         for expected, (line, (output,)) in enumerate(table.rows, 1):
             if line != expected or "\t" in output:
                 raise UserError(f"{path}:{expected}: gold of one output a line may have no blank line and no tab")
-    return pairs.rows_of(table, columns)
+    return table, columns
 
 
-def _best_split(dataset: data.Dataset, table: Table, columns: Columns) -> tuple[str, list[Row]]:
+def _best_split(splits: dict[str, list[Row]], table: Table, columns: Columns) -> str:
     """The one that has most of the file's sentences, or else its number of rows."""
-    splits = {name: dataset.rows(name) for name in ("gen", "test", "dev") if dataset.has(name)}
-    if not splits:
-        raise UserError(f"{dataset.name} has no gen, test or dev file; --gold takes a lone file")
     if "sentence" in columns:
         sentences = {_loosely(cells[columns["sentence"]]) for _, cells in table.rows}
         fits = {name: len(sentences & {_loosely(row.sentence) for row in rows}) for name, rows in splits.items()}
@@ -84,8 +114,8 @@ def _best_split(dataset: data.Dataset, table: Table, columns: Columns) -> tuple[
         fits = {name: len(rows) in (len(table.rows), table.lines) for name, rows in splits.items()}
     best, *rivals = [name for name in fits if fits[name] == max(fits.values())]
     if rivals and (fits[best] or ("index" in columns and "sentence" not in columns)):
-        raise UserError(f"{table.path} could be for {best} or for {rivals[0]}; say which with --split")
-    return best, splits[best]
+        raise UserError(f"{table.path} fits several splits; say which, as in --split {best} or --split {rivals[0]}")
+    return best
 
 
 def _quoted_as_csv(lines: list[str]) -> bool:
@@ -93,96 +123,108 @@ def _quoted_as_csv(lines: list[str]) -> bool:
     return {line[0] == line[-1] == '"' for line in lines if "," in line or '"' in line} == {True}
 
 
+# ---------------------------------------------------------------- checks of the outcome
+
+
 def refuse_wrong_columns(path: Path, gold: list[Row], answers: Answers) -> None:
     """Where no prediction is right, look for signs that either file has another layout than it was taken to have."""
-    sentences = {row.sentence for row in gold}
-    inputs = sum(
-        text in sentences if gold[i].sentence else gold[i].lf.endswith(f" {text}") for i, text in answers.items()
-    )
-    scores = all(map(_NUMBERS.fullmatch, answers.values())) and not any(_NUMBERS.fullmatch(row.lf) for row in gold)
-    if scores or 3 * inputs > len(answers):
-        sign = "all are numbers, unlike gold" if scores else "many stand elsewhere in gold's rows"
-        advice = "say in --columns which column holds the prediction, or which holds the gold"
+    texts = list(answers.values())
+    golds = {row.lf for row in gold}
+    others = {cell for row in gold for cell in (row.sentence, row.category) if cell}
+    bare = not gold[0].sentence
+    inputs = sum(text in others or (bare and gold[i].lf.endswith(f" {text}")) for i, text in answers.items())
+    are_labels = 2 * len(golds) <= len(gold) < 2 * len(set(texts)) and " " not in "".join(golds)
+    are_formal = 2 * sum(bool(FORMAL.search(text)) for text in texts) > len(texts)
+    signs = {
+        "all are numbers, unlike gold": all(map(NUMBERS.match, texts)) and not any(map(NUMBERS.match, golds)),
+        "many stand elsewhere in gold's rows": 3 * inputs > len(texts),
+        "gold is a few labels that none has": are_labels and golds.isdisjoint(data.words(" ".join(texts))),
+        "gold looks like sentences": bare and are_formal and not any(map(FORMAL.search, golds)),
+    }
+    for sign in filter(signs.get, signs):
+        advice = "check --gold, or number the right column, as in --columns gold=1 or --columns prediction=2"
         raise UserError(f"{path}: no prediction is right, and {sign}; {advice}")
 
 
-# ---------------------------------------------------------------- the role of each column
-
-_NUMBERS = re.compile(r"(?i)(?:tensor|true|false|nan|inf|[-+\d.,e%\s\[\]()])+")  # one, or a list of them
-_WHOLE = re.compile(r"^\d+$")
-_INDEX = re.compile(r"|i|n|unnamed: 0|(\w+ )?(index|idx|id|row|line)")  # names of a column that numbers gold's rows
-_PREDICTED = re.compile(r"\b(predict|pred\b|hyp|generated|decoded)")  # as in generated_text
-_LAYOUTS = {  # without a header, by the `_kind` of each column but the index. Numbers at the end are scores
-    ".|LN": "prediction",
-    "S.|S[SL]N": "sentence prediction",
-    "S[SL]W": "sentence prediction category",
-    "(SLL|SSS)N?": "sentence gold prediction",
-    "(SLL|SSS)W": "sentence gold prediction category",
-}
+def _refuse_another_order(table: Table, given: Format, columns: Columns, joined: Joined) -> None:
+    """Most predictions are some row's gold, but hardly any is its own row's."""
+    golds = [pairs.gist(row.lf) for row in joined.gold]
+    outputs = {i: pairs.gist(text) for i, text in joined.answers.items()}
+    known = len(set(outputs.values()) & set(golds))
+    if known > max(2, len(outputs) / 2) and 4 * sum(golds[i] == text for i, text in outputs.items()) <= known:
+        flag = roles.flag(table, given, {"prediction": columns["prediction"]}, index="")
+        advice = f"Add a column of sentences; or if the order is right, pass {flag}"
+        raise table.refusal("its rows seem to be in another order than gold's", advice)
 
 
-def _kind(table: Table, place: int) -> str:
-    """Numbers or lists of them (N), LFs (L), single words (W) or other text (S)."""
-    cells = [cells[place] for _, cells in table.rows[:: len(table.rows) // 2000 + 1] if cells[place]]
-    if all(map(_NUMBERS.fullmatch, cells)):
-        return "N"
-    if 5 * sum("(" in cell for cell in cells) >= len(cells):
-        return "L"
-    return "W" if all(len(cell.split()) == 1 for cell in cells) else "S"
+def _refuse_swapped(table: Table, given: Format, columns: Columns, gold: list[Row]) -> None:
+    """Where only their order tells the file's gold from its predictions, its gold must be gold's."""
+    golds = {data.squeeze(row.lf) for row in gold}
+    places = columns["prediction"], columns["gold"]
+    predicted, own = (sum(data.squeeze(cell) in golds for cell in table.sample(place)) for place in places)
+    if own < max(predicted, 0.9 * len(table.sample(0))) and not called(table, JOB, "prediction", places[:1]):
+        flags = [roles.flag(table, given, {"prediction": place}) for place in places]
+        raise table.refusal("two columns may be the prediction", f"Say which with {' or '.join(flags)}")
 
 
-def _row_number(cell: str) -> int:
-    """The last number in a cell such as 2, H-2 or row_2; or -1."""
-    found = re.search(r"(?<!\d)(\d{1,18})\D*$", cell[-80:].removesuffix(".0"))
-    return int(found[1]) if found else -1
+# ---------------------------------------------------------------- what ties a prediction to its row of gold
 
 
-def _counts_rows(table: Table, place: int) -> bool:
-    numbers = sorted(_row_number(cells[place]) for _, cells in table.rows)
-    return numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+def _beside_gold(table: Table, given: Format, named: Named, gold: list[Row]) -> tuple[Table, Columns]:
+    """A column whose cells are gold's sentences is the sentence, whatever its name, and within any prompt."""
+    sentences = {_loosely(row.sentence) for row in gold} - {""}
+    found = {role: place for role, place in named.items() if role != "sentence" or place is not None}
+    taken = [place for role, place in named.items() if role != "sentence"]
+    taken += called(table, JOB, "prediction", range(table.width))
+    inputs = [named.get("sentence"), *called(table, JOB, "sentence", range(table.width))]
+    places = [place for place in range(table.width) if place not in taken and table.width > 1]
+    cut = slice(None)
+    most = min(len(table.sample(0)), len(sentences)) // 5
+    for place in sorted(places, key=lambda place: place not in inputs):
+        for part in slice(None), _within_prompt(table.column(place)):
+            known = len({_loosely(cell[part]) for cell in table.sample(place)} & sentences)
+            if known > most:
+                most, cut, found["sentence"] = known, part, place
+    columns = _filled(table, roles.settle(table, given, replace(JOB, gold_elsewhere=True), found))
+    place = columns.get("sentence", 0)
+    is_named = called(table, JOB, "sentence", [place]) and not re.search(r"\.\d", table.label(place))  # nor in a list
+    if named.get("sentence", 0) is None or (table.header and "sentence" not in found and not is_named):
+        columns.pop("sentence", None)
+    rows = [(line, [*cells[:place], cells[place][cut].strip(), *cells[place + 1 :]]) for line, cells in table.rows]
+    return replace(table, rows=rows), columns | _index(table, named, columns)
 
 
-def _layout(table: Table) -> Columns:
-    """The roles that the header names, or else those of a documented layout."""
-    kinds = [_kind(table, place) for place in range(table.width)]
-    if table.header:
-        return _by_header(table, kinds)
-    if table.width == 3 and kinds[0] in "SW" and any(cells[1] == cells[2] != "" for _, cells in table.rows):
-        return {"sentence": 0, "gold": 1, "prediction": 2}  # whatever their kind, some of the outputs are right
-    if kinds[1:] == ["N"] and _counts_rows(table, 1):
-        return {"prediction": 0, "index": 1}
-    index = {"index": 0} if table.width > 1 and table.holds(0, _WHOLE, share=0.99) else {}
-    for pattern, roles in _LAYOUTS.items():
-        if re.fullmatch(pattern, "".join(kinds[len(index) :])):
-            return {role: place for place, role in enumerate(roles.split(), len(index))} | index
+def _within_prompt(cells: list[str]) -> slice:
+    """Leaves out what all cells have up to a colon or a line's end, as `parse:`, and the lines that all end with."""
+    start = os.path.commonprefix(cells)
+    end = os.path.commonprefix([cell[::-1] for cell in cells])
+    return slice(max(start.rfind(":"), start.rfind("\n")) + 1, -(end.rfind("\n") + 1) or None)
+
+
+def _with_any_header(table: Table, splits: dict[str, list[Row]]) -> Table:
+    """A lone column's first line is a header if it is a name that no output has, and the counts agree only so."""
+    (_, first), *rest = table.rows
+    counts = {len(rows) for rows in splits.values()}
+    is_header = plain(first[0]) in map(plain, NAMES["prediction"])
+    if (reader.are_names(first) or first == ["0"]) and counts & {len(rest), table.lines - 1}:
+        outputs = [row.lf for rows in splits.values() for row in rows] + [cells[0] for _, cells in rest]
+        is_new = set(first[0].split()).isdisjoint(word for output in outputs for word in output.split())
+        if is_new and not is_header and counts & {len(table.rows), table.lines}:
+            flags = [roles.flag(table, AUTO, {}, prediction=column) for column in (first[0], "1")]
+            raise table.refusal("its first line may be a header", f"Pass {flags[0]} if it is one, or else {flags[1]}")
+        is_header |= is_new
+    return replace(table, header=first, rows=rest) if rest and is_header else table
+
+
+def _index(table: Table, named: Named, columns: Columns) -> Columns:
+    """Numbers that count the rows; or any whole numbers under an index's name, or first in a row."""
+    free = [place for place in range(table.width) if place not in columns.values() and "index" not in named]
+    for place in reversed(called(table, JOB, "index", free)) if table.header else free:
+        may_skip = table.header or (place == 0 and "prediction" not in named)
+        is_whole = may_skip and table.holds(place, _WHOLE, share=0.99)
+        if is_whole or (counts_rows(table, place) and not table.holds(place, re.compile(" "))):
+            return {"index": place}
     return {}
-
-
-def _by_header(table: Table, kinds: list[str]) -> Columns:
-    """A column of numbers has the role that it is named for only if no text has it, as it may hold scores or ids."""
-    numeric = [i for i, kind in enumerate(kinds) if kind == "N"]
-    lists = [i for i in numeric if table.holds(i, re.compile(r"\["))]
-    columns = {}
-    for role, names in NAMES.items():
-        place = table.without(numeric).column(names)
-        if place is None:
-            place = table.without(lists if role == "sentence" else []).column(names)
-        if place is not None:
-            columns[role] = place
-    alike = [i for i, name in enumerate(table.header or []) if _PREDICTED.search(plain(name)) and i not in numeric]
-    if len(alike) == 1:
-        columns.setdefault("prediction", alike[0])
-    if "gold" in columns and "prediction" in columns and plain(table.label(columns["gold"])) != "gold":
-        gold, prediction = columns["gold"], columns["prediction"]
-        signs_of_ids = [gold in lists, plain(table.label(gold)) == "label", prediction not in numeric]
-        if gold in numeric and sum(signs_of_ids) >= 2:
-            del columns["gold"]
-        elif kinds[gold] == "W" and table.holds(prediction, re.compile(r"\)$"), share=0.2):  # single words beside LFs
-            columns.setdefault("category", columns.pop("gold"))
-    for i, name in enumerate(table.header or []):
-        if _INDEX.fullmatch(plain(name)) and (table.holds(i, _WHOLE, share=0.99) or _counts_rows(table, i)):
-            columns["index"] = i
-    return columns
 
 
 # ---------------------------------------------------------------- joining predictions to gold
@@ -190,18 +232,19 @@ def _by_header(table: Table, kinds: list[str]) -> Columns:
 _LOOSE = str.maketrans({"'": " ' ", "’": " ' ", "-": " - ", "İ": "i", "ı": "i"})
 
 
-def _in_order(table: Table, columns: Columns, count: int) -> Answers:
+def _in_order(table: Table, given: Format, columns: Columns, count: int) -> Answers:
     """By the index, or else by the line. If the counts agree only so, blank lines are outputs."""
-    outputs = [cells[columns["prediction"]] for _, cells in table.rows]
+    outputs = table.column(columns["prediction"])
     if "index" in columns:
-        numbers = [_row_number(cells[columns["index"]]) for _, cells in table.rows]
+        numbers = [row_number(cells[columns["index"]]) for _, cells in table.rows]
         if len(numbers) == count and numbers == sorted(set(numbers)):  # in order, whatever the ids
             return dict(enumerate(outputs))
         start = 0 if 0 in numbers else 1  # known only if the first or the last row is there
         valid = {number for number in numbers if start <= number < start + count}
         if (start and count not in numbers) or len(valid) < len(numbers):
             cause = f"its index does not number each row once, from 0 or 1, among gold's {count:,}"
-            raise table.refusal(cause, "Check --split; if the rows are in gold's order, put `index=` in --columns")
+            flag = roles.flag(table, given, {"prediction": columns["prediction"]}, index="")
+            raise table.refusal(cause, f"Check --split; or if the rows are in gold's order, pass {flag}")
         return {number - start: output for number, output in zip(numbers, outputs, strict=True)}
     if len(outputs) == count:
         return dict(enumerate(outputs))
@@ -209,10 +252,18 @@ def _in_order(table: Table, columns: Columns, count: int) -> Answers:
         notice(f"{counted(count - len(outputs), 'blank line')} in {table.path}: each counts as an empty prediction")
         by_line = {line - 1 - bool(table.header): cells[0] for line, cells in table.rows}
         return dict.fromkeys(range(count), "") | by_line
-    raise UserError(
-        f"{table.path} has {counted(len(outputs), 'prediction')} and no sentences to join them by, "
-        f"but gold has {counted(count, 'row')}; check --split, --data and --gold"
-    )
+    cause = f"it has {counted(len(outputs), 'prediction')} and no sentences to join them by, but gold has {count:,}"
+    raise table.refusal(cause, _other_gold(table, given, columns))
+
+
+def _other_gold(table: Table, given: Format, columns: Columns) -> str:
+    advice = "Name its gold with --gold, --data or --split"
+    others = [place for place in range(table.width) if place != columns["prediction"]]
+    if not others or "gold" in columns:
+        return advice
+    place = max(others, key=lambda place: likeness(table, place, columns["prediction"]))
+    flag = roles.flag(table, given, {"gold": place, "prediction": columns["prediction"]})
+    return f"{advice}; or if the file has its own gold, pass none of them, and {flag}"
 
 
 def _loosely(sentence: str) -> str:
@@ -220,7 +271,7 @@ def _loosely(sentence: str) -> str:
     return data.sentence_key(sentence.translate(_LOOSE))
 
 
-def _by_sentence(table: Table, columns: Columns, gold: list[Row]) -> tuple[Answers, int, int]:
+def _by_sentence(table: Table, given: Format, columns: Columns, gold: list[Row]) -> tuple[Answers, int, int]:
     """Also counts the rows that are repeated (the first is scored), and those that are unknown."""
     keys: list[Callable[[Row], object]] = [  # gold may have like sentences, so the closest are joined first
         lambda row: (row.sentence, row.lf),
@@ -242,7 +293,8 @@ def _by_sentence(table: Table, columns: Columns, gold: list[Row]) -> tuple[Answe
                 answers[fitting.popleft()] = table.rows[n][1][columns["prediction"]]
                 del left[n]
     if not answers:
-        advice = "Name it with --gold, --data or --split; or to join by order, --columns sentence=,prediction=COLUMN"
+        flag = roles.flag(table, given, {"prediction": columns["prediction"]}, sentence="")
+        advice = f"{_other_gold(table, given, columns)}; or to join by order, pass {flag}"
         raise table.refusal("none of its sentences is in gold", advice)
     known = {_loosely(row.sentence) for row in gold} if left else set()
     repeated = sum(_loosely(row.sentence) in known for row in left.values())
@@ -261,7 +313,7 @@ def _unguarded(table: Table) -> Table:
 def read_verdicts(path: Path, given: Format = AUTO) -> list[Verdict]:
     """As evaluate.py wrote them, or as a spreadsheet saved them again."""
     table = _unguarded(reader.read_table(path, replace(given, quotes=given.quotes or "csv"), VERDICT_COLUMNS))
-    places = {name: table.column([name]) for name in VERDICT_COLUMNS}
+    places = {name: table.find(name) for name in VERDICT_COLUMNS}
     if any(places[name] is None for name in ("sentence", "gold", "category", "score")):
         raise UserError(f"{path} is not a file of verdicts: evaluate.py writes one into a run, or to --verdicts")
     verdicts = []

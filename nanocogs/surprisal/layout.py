@@ -3,6 +3,7 @@ table is refused where it speaks against what the flags say.
 """
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -10,11 +11,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from nanocogs.cli import UserError
-from nanocogs.datasets.reader import ID, NAMES, Columns, Table, by_name, plain, read_roles
+from nanocogs.datasets import roles
+from nanocogs.datasets.columns import Job, kind
+from nanocogs.datasets.reader import Table, plain
 from nanocogs.files import Format
 from nanocogs.surprisal.text import STOP, UNSPACED
 
-TEXT_NAMES = (*NAMES["sentence"], "word")
 # Of a column's name, in small letters alone: zone, wordinsentencenumber, workerid.
 _INDEX = "(n|no|nr|num|number|id|idx|ix|index|pos|position|order)?"
 _SCOPE = "((in|within)?(sent|sentence|line|text|item|story|trial|passage))?"
@@ -33,37 +35,33 @@ Text = list[int]  # the numbers of its rows, from 0, in their order
 
 def read(path: Path, given: Format, by: list[str] | None) -> tuple[Table, int]:
     """The table, and the column of its text."""
-    names = {"sentence": TEXT_NAMES}
-
-    def unaided(table: Table) -> Columns:
-        ids = [i for i in range(table.width) if i in map(table.find, by or []) or table.holds(i, ID, 0.9)]
-        named = table.without(ids)
-        if by is not None and sum(plain(name) in TEXT_NAMES for name in named.header or []) > 1:
-            return {}  # such as a word beside its whole sentence
-        found = by_name(named, names, ["sentence"])
-        return {} if by is not None and found and _has_fuller_twin(table, found["sentence"]) else found
-
-    table, columns = read_roles(path, given, names, ["sentence"], unaided, list(map(plain, by or [])))
+    job = Job(["sentence"], ["sentence"], also=("text", "word"), keys=by or ())
+    table, columns = roles.read(path, given, job)
+    if by is not None and not given.roles:
+        _refuse_twins(table, job, columns["sentence"])
     if table.kind == "one column" and not given.delimiter and table.holds(0, _FIELDS, 0.6):
-        advice = "Name its --delimiter and --columns; or if each whole line is to be scored, pass --delimiter none"
+        advice = f"Pass {roles.cuts(table)} to score whole lines"
         raise table.refusal("its lines seem to hold numbers or labels beside their text", advice)
     first = table.rows[0][1][0]
     if not table.header and not given.roles and table.width == 1 and plain(first) in ("sentence", "text", "word"):
         if plain(first) == "sentence" and by is None:
             return read(path, replace(given, roles=f"sentence={first}"), by)
-        advice = f"Pass --columns sentence={first} if it is one, or --columns sentence=1 if it is to be scored"
+        flag = roles.flag(table, given, {}, sentence=first)
+        advice = f"Pass {flag} if it is one, or --columns sentence=1 if it is to be scored"
         raise table.refusal("its first line may be a header", advice)
     return table, columns["sentence"]
 
 
-def _has_fuller_twin(table: Table, column: int) -> bool:
-    """Whether another column has the same words with more of their punctuation, as they were perhaps shown."""
-    words, *others = zip(*([cells[column], *cells] for _, cells in table.rows[:200]), strict=True)
+def _refuse_twins(table: Table, job: Job, column: int) -> None:
+    """Such as a word beside its whole sentence, or beside itself with the punctuation that it was shown with."""
+    words = table.sample(column)
     bare = [re.sub(r"\W", "", word.lower()) for word in words]
-    return any(
-        len("".join(other)) > len("".join(words)) and bare == [re.sub(r"\W", "", cell.lower()) for cell in other]
-        for other in others
-    )
+    for place in set(range(table.width)) - {column, *map(table.find, job.keys)}:
+        cells = table.sample(place)
+        is_fuller = len("".join(cells)) > len("".join(words)) and bare == [re.sub(r"\W", "", c.lower()) for c in cells]
+        if is_fuller or (table.name(place) in ("sentence", *job.also) and kind(table, place) != "numbers"):
+            flags = [roles.flag(table, Format(), {"sentence": one}) for one in (column, place)]
+            raise table.refusal("two columns may be its text", f"Say which with {' or '.join(flags)}")
 
 
 def _share(facts: Iterable[object]) -> float:
@@ -109,7 +107,7 @@ def sign_of_parts(table: Table, column: int) -> str:
 
 def texts_of(table: Table, column: int, by: list[str], order: list[str] | None) -> list[Text]:
     """The rows that agree in the columns `by` are one text. With `order`, the user vouches for that."""
-    keys = [_place(table, name, column, "--by") for name in by]
+    keys = [place_of(table, name, column, "--by") for name in by]
     groups = defaultdict(list)
     for row, (line, cells) in enumerate(table.rows):
         if keys and not any(cells[key] for key in keys):
@@ -117,7 +115,7 @@ def texts_of(table: Table, column: int, by: list[str], order: list[str] | None) 
         groups[tuple(cells[key] for key in keys)].append(row)
     texts = list(groups.values())
     if order is not None:
-        return _sorted(table, texts, [_place(table, name, column, "--order") for name in order]) if order else texts
+        return _sorted(table, texts, [place_of(table, name, column, "--order") for name in order]) if order else texts
     for row, fault in _faults(table, column, keys, texts):
         advice = "Name in --by every column that tells two texts apart, and no other; or if it is right as it is"
         advice += ", pass --order with the columns that number a text's rows, or --order '' for the file's order"
@@ -125,10 +123,11 @@ def texts_of(table: Table, column: int, by: list[str], order: list[str] | None) 
     return texts
 
 
-def _place(table: Table, name: str, column: int, flag: str) -> int:
+def place_of(table: Table, name: str, column: int, flag: str) -> int:
     place = table.find(name)
     if place is None or place == column:
-        raise table.refusal(f"beside its text, there is no column {name!r}", f"Name one of these in {flag}")
+        example = f"{flag} {shlex.quote(table.label(int(column == 0)) if table.width > 1 else '')}"
+        raise table.refusal(f"beside its text, there is no column {name!r}", f"Name one of these, as in {example}")
     return place
 
 
@@ -170,7 +169,7 @@ def _numberings(table: Table, column: int, keys: list[int], texts: list[Text]) -
 
 def _faults(table: Table, column: int, keys: list[int], texts: list[Text]) -> Iterator[tuple[int, str]]:
     """What speaks against these texts, with the row that shows it."""
-    words = [cells[column] for _, cells in table.rows]
+    words = table.column(column)
     if len(texts) == len(words) and (sign := sign_of_parts(table, column)):
         yield 0, f"--by makes each row a text of its own, but {sign}"
     numberings = _numberings(table, column, keys, texts)

@@ -18,6 +18,10 @@ JOINS = "spaces", "hyphens", "dashes"  # a space between all rows; or as in writ
 _MARK = "\u0301"  # stands for every combining mark, and for the invisible joiners
 _LETTERS = rf"(?:[^\W{UNSPACED}]{_MARK}*)+"
 _WORD = re.compile(rf" ?(?:{_LETTERS}(?:['’-]{_LETTERS})*|\S{_MARK}*)")
+# How stimuli mark a target, as *word*, _word_ or <b>word</b>; and the star before an ungrammatical sentence.
+_EDGE = "[A-Za-z0-9*_]"
+MARKED = re.compile(rf"(?<!{_EDGE})(?:\*\*?|_|<[biu]>)(?!\s)([^*_<]+)(?<!\s)(?:\*\*?|_|</[biu]>)(?!{_EDGE})")
+_STAR = re.compile(r"^\*(?=[^\W\d])")
 
 # What takes no space before it, and what takes none after it.
 _CLITIC = r"(?i:s|t|re|ve|ll|d|m)\b"  # as in 's and n't
@@ -89,3 +93,7 @@ def one_mask(sentence: str) -> str:
     if sentence.count(MASK) != 1:
         raise UserError(f"the sentence needs one {MASK}, and has {sentence.count(MASK) or 'none'}")
     return sentence
+
+
+def unmarked(text: str) -> str:
+    return _STAR.sub("", MARKED.sub(r"\1", text))
