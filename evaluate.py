@@ -95,7 +95,8 @@ def gold_rows(record: Record, args: argparse.Namespace) -> tuple[list[Row], Reco
     if args.gold:
         from nanocogs.datasets import pairs
 
-        return pairs.read_rows(args.gold, Format.of(vars(args))), pairs.describe_file(args.gold).record()
+        given = Format.of(vars(args))
+        return pairs.read_rows(args.gold, given), pairs.describe_file(args.gold, given).record()
     dataset = dataset_of(record, args)
     split = args.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
     rows = dataset.rows(split)

@@ -40,7 +40,7 @@ class Folder(Dataset):
     format: Format = AUTO
 
     def content(self, split: str) -> bytes:
-        return pairs.content_of(self.file(split))
+        return pairs.content_of(self.file(split), self.format)
 
     def rows(self, split: str, bare: bool = False) -> list[Row]:
         return pairs.read_rows(self.file(split), self.format, bare, quiet=self.name in CHECKSUMS)
@@ -100,7 +100,7 @@ def find(name: str, given: Format) -> Dataset:
     if name in CHECKSUMS:  # their layout is known, so `given` is for another file
         return Folder(name, pairs.split_files(downloads.fetch(name)), name)
     path = Path(name)
-    files = {"train": path} if path.is_file() else pairs.split_files(path)
+    files = {"train": path} if path.is_file() else pairs.split_files(path, given)
     if not files:
         known = ", ".join(["builtin", *CHECKSUMS])
         raise UserError(f"{name} is neither a file, a folder with train.tsv or train.src and .tgt, nor one of {known}")
