@@ -14,6 +14,7 @@ from language_models import save_gpt2
 
 import data
 import evaluate
+import train_seq2seq
 from nanocogs.cli import Flags, command
 from nanocogs.files import Format, tsv
 from nanocogs.results import VERDICT_COLUMNS
@@ -31,6 +32,8 @@ WHY = [f"It asks for one column, number {i}." for i in range(20)]
 N = list(range(20))
 YES = ["yes" if i % 4 else "no" for i in N]
 ORDER = random.Random(0).sample(N, 20)
+FLAGS = "columns|parallel|delimiter|quotes|good|by|order|join|split|encoding"
+OFFER = re.compile(rf"""--(?:{FLAGS}) (?:(?:'[^']*'|"'")+|\S*[^\s;,])""")  # a flag and its value, as a message has them
 
 
 def missed(gold):
@@ -95,10 +98,7 @@ def outcomes(tmp_path, monkeypatch, capsys):
         out, error = attempt(main, argv)
         if not error:
             return False, [out]
-        offers = re.findall(
-            r"--(?:columns|parallel|delimiter|quotes|good|by|order|join|split|encoding) (?:(?:'[^']*'|\"'\")+|\S*[^\s;,])",
-            error,
-        )
+        offers = OFFER.findall(error)
         outs = [attempt(main, [*argv, *shlex.split(offer)])[0] for offer in offers]
         assert any(outs), error
         return True, list(filter(None, outs))
@@ -233,6 +233,17 @@ def test_two_files_under_any_names(outcomes):
     assert json.loads(out) == list(map(list, zip(S, G, strict=True)))
 
 
+def test_a_run_remembers_its_parallel_files(tmp_path, small_t5, score):
+    for split, count in ("train", 16), ("test", 4):
+        sentences, lfs, _ = zip(*data.find("builtin").rows(split)[-count:], strict=True)
+        (tmp_path / f"{split}.en").write_text(lines(sentences))
+        (tmp_path / f"{split}.mr").write_text(lines(lfs))
+    flags = "--data", tmp_path, "--parallel", "en,mr", "--model", small_t5, "--max-steps", 1, "--out", tmp_path / "run"
+    train_seq2seq.main(args(*flags))
+    result = score("--run", tmp_path / "run", "--max-length", 2)
+    assert result["overall"]["total"] == 4 and "changed" not in result["caveat"]
+
+
 def test_squalls_typed_tokens(outcomes):
     typed = [[["Keyword", word, []] for word in query] for query in tokens(SQL)]
     text = json.dumps(records(nt=[f"nt-{i}" for i in N], nl=tokens(S), nl_pos=tokens(ACTS), tgt=PROSE, sql=typed))
@@ -295,6 +306,13 @@ PREDICTIONS = {  # name: text, and any file of gold
     "provenance.csv": (commas("source,nl_text,prediction", DB, S, P, order=ORDER), GOLD),
     "input_output.csv": (commas("input,output", S, P, order=ORDER), GOLD),
     "expected.csv": (commas("input,output,expected,correct", S, P, G, YES), {}),
+    "no_sentences.csv": (commas("expected,output,predicted_correctly", G, P, YES), {}),
+    "judged.csv": (commas("t5,predicted_correctly", P, YES), GOLD),
+    "blank_at_the_end.csv": ("output\n" + lines(['""', *P[1:], "", ""]), GOLD),
+    "comma_at_the_end.csv": (lines(f"{cell}," for cell in ["prediction", *P]), GOLD),
+    "vllm.jsonl": (jsonl(idx=N, prompt=WHY, outputs=[[{"text": p, "finish_reason": "stop"}] for p in P]), GOLD),
+    "text_and_output.csv": (commas("text,output", S, P, order=ORDER), GOLD),
+    "prompt_first.csv": (commas("prompt,program,response", S, G, P), {}),
     "expected_apart.csv": (commas("input,output,expected,correct", S, P, G, YES), GOLD),
     "gold_sql.csv": (commas("db_id,question,output,gold_sql", DB, S, PSQL, SQL), {}),
     "any_names.csv": (commas("frage,soll,ist", S, G, P), {}),
@@ -402,13 +420,15 @@ def test_columns_for_both_files_are_asked_for_in_turn(outcomes):
     assert asked and (15, 20) in map(counts, outs)
 
 
-@pytest.mark.parametrize("name", ["raw", "baseline"])
-def test_other_text_beside_the_prediction_is_not_taken_for_gold(outcomes, monkeypatch, tmp_path, name):
+@pytest.mark.parametrize(
+    "header,asks", [("input,raw,prediction", False), ("input,output,prediction", True), ("prompt,reply,final", True)]
+)
+def test_a_raw_reply_is_not_taken_for_gold(outcomes, monkeypatch, tmp_path, header, asks):
     monkeypatch.setenv("NANOCOGS_DATA", str(tmp_path))
     files = {f"recogs_v1/{split}.tsv": table("", PROSE, SQL, DB) for split in ("train", "dev", "test")}
-    files |= {"recogs_v1/gen.tsv": table("", S, G, DB), "a.csv": commas(f"input,{name},prediction", S, P, P)}
-    asked, (out,) = outcomes(evaluate.main, files, ["--json", "--predictions", "a.csv"])
-    assert counts(out) == (15, 20) and not asked
+    files |= {"recogs_v1/gen.tsv": table("", S, G, DB), "a.csv": commas(header, S, [f"It is {p}" for p in P], P)}
+    asked, outs = outcomes(evaluate.main, files, ["--json", "--predictions", "a.csv"])
+    assert counts(outs[-1]) == (15, 20) and asked == asks
 
 
 def test_sentences_under_any_ending_are_not_taken_for_gold(tmp_path, fails):
@@ -416,6 +436,11 @@ def test_sentences_under_any_ending_are_not_taken_for_gold(tmp_path, fails):
         (tmp_path / name).write_text(lines(column))
     error = fails(evaluate.main, "--predictions", tmp_path / "out.txt", "--gold", tmp_path / "test.en")
     assert "gold looks like sentences" in error
+
+
+def test_all_that_fairseq_prints_is_refused(tmp_path, fails):
+    (tmp_path / "a b").write_text(lines(f"S-{i}\t{S[i]}\nH-{i}\t-0.2\t{P[i]}\nP-{i}\t-0.1 -0.3" for i in N))
+    assert fails(evaluate.main, "--predictions", tmp_path / "a b").endswith(f"grep ^H- '{tmp_path}/a b'")
 
 
 def test_outputs_in_another_order_are_refused_until_the_order_is_vouched_for(outcomes):

@@ -9,11 +9,10 @@ import sys
 import pytest
 from conftest import CASES, ROOT, args, outside_check, real
 
-import evaluate
 from data import Row
 from nanocogs import downloads, results
 from nanocogs.cli import UserError
-from nanocogs.datasets import builtin, joining, predictions
+from nanocogs.datasets import builtin, joining
 from nanocogs.files import tsv
 
 GOLD = [
@@ -362,6 +361,14 @@ def test_verdicts_come_back_as_they_were(tmp_path):
     assert joining.read_verdicts(tmp_path / "v.tsv") == verdicts
 
 
+def test_verdicts_may_have_further_columns(tmp_path):
+    header = [*results.VERDICT_COLUMNS, "decoding", "weights", "code"]
+    (path := tmp_path / "v.tsv").write_text(
+        tsv([header, ["less five", "'- 5", "'- 5", "all", 1, "", "greedy", "a1", "b2"]])
+    )
+    assert [(row.lf, credit) for row, _, credit, _ in joining.read_verdicts(path)] == [("- 5", 1.0)]
+
+
 def test_verdicts_from_a_spreadsheet_or_with_a_guard_before_a_number(tmp_path):
     (path := tmp_path / "v.csv").write_text("Sentence;Gold;Category;Score\nless five;'-5;all;0,5\nnil;0;all;TRUE\n")
     found = [(row.lf, credit, cause) for row, _, credit, cause in joining.read_verdicts(path)]
@@ -371,7 +378,5 @@ def test_verdicts_from_a_spreadsheet_or_with_a_guard_before_a_number(tmp_path):
         joining.read_verdicts(path)
 
 
-def test_the_column_that_a_pipeline_writes_is_the_prediction(tmp_path):
-    (tmp_path / "a.csv").write_text("input,target,generated_text\nhop twice,HOP HOP,HOP HOP\nspin once,SPIN,HOP\n")
-    flags = evaluate.parse_flags(["--predictions", str(tmp_path / "a.csv")])
-    assert [verdict.credit for verdict in predictions.score(flags)[0]] == [1, 0]
+def test_the_column_that_a_pipeline_writes_is_the_prediction(score_text):
+    assert counts(score_text("input,target,generated_text\nhop twice,HOP HOP,HOP HOP\nspin once,SPIN,HOP\n")) == (1, 2)

@@ -95,6 +95,7 @@ def test_stray_quotes_do_not_swallow_rows(tmp_path):
         (b'[{"sentence": 1},]', "file:1: not valid JSON"),
         (b'{\n"rows": []}', "no table"),
         (b'{"train": [{"a": 1}], "test": [{"a": 2}]}', "several tables"),
+        (b'[\n{"a": 1},\n{"a" 2}\n]', "file:3: not valid JSON"),
         (b"[]", "no rows"),
         (b'[{"text": "a"}, ["b"], "c"]', "file:2: not a JSON object"),
         (b"```tsv\na\tb\n```\n", "code fence"),

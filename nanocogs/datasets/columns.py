@@ -166,29 +166,32 @@ class Reading:
         for role in self.open[::-1]:
             ranks = called(self.table, self.job, role, self.free)
             self.take(role, [i for i, (_, rank) in ranks.items() if self.may_hold(role, i, is_sure=rank < 2)])
-        gold = self.columns.get("gold", -1)
-        is_vague = gold in self.kinds and self.table.name(gold) in ("output", "answer")
-        is_last = all(self.kinds[i] == "labels" or counts_rows(self.table, i) for i in self.free)
-        if "prediction" in self.open and is_vague and is_last:  # no other column could be the prediction
-            self.columns["prediction"] = self.columns.pop("gold")
+        others = [i for i in self.free if self.kinds[i] != "labels" and self.table.name(i) not in _INPUTS]
+        if "prediction" in self.open and all(counts_rows(self.table, i) for i in others):  # none of them could be it
+            for role, place in list(self.columns.items()):
+                if place in self.kinds and self.table.name(place) in ("output", "answer", "text"):
+                    self.columns["prediction"] = self.columns.pop(role)
+                    break
 
     def may_hold(self, role: str, place: int, is_sure: bool) -> bool:
         """Words, labels and numbers take a role under a sure name, or where too little text is left."""
         table, held = self.table, self.kinds[place]
         texts = self.texts("text") if held == "words" else self.texts("text", "words")
         is_scarce = len(texts) < len({role, "sentence", *self.job.needed} & set(self.open))
-        prediction = self.columns.get("prediction")
-        if prediction is not None and not table.holds(prediction, NUMBERS):  # gold must be like it
-            if table.holds(place, _IDS):
-                return False
-            is_scarce &= not table.holds(prediction, FORMAL, share=0.2)
-        if role in ("sentence", "good", "bad") and (held == "numbers" or (held == "labels" and not is_sure)):
-            return is_scarce and all(held == "numbers" or table.holds(i, FORMAL) for i in texts)
-        return is_scarce or is_sure
+        outputs = [self.columns[other] for other in ("gold", "prediction") if other in self.columns]
+        if table.holds(place, _IDS) and not all(table.holds(i, NUMBERS) for i in outputs):
+            return False
+        if role in ("sentence", "good", "bad"):
+            if held == "numbers" or (held == "labels" and not is_sure):  # ids, or where the row is from
+                return is_scarce and all(held == "numbers" or table.holds(i, FORMAL) for i in texts)
+            return is_scarce or is_sure
+        return is_sure or (is_scarce and not any(table.holds(i, FORMAL, share=0.2) for i in outputs + texts))
 
     def by_order(self) -> None:
         """The other text takes the other roles in their usual order."""
         table = self.table
+        if "prediction" in self.job.roles:
+            self.take("sentence", [i for i in self.free if table.name(i) in _INPUTS and self.kinds[i] == "text"])
         roles = [role for role in self.open if role in ("sentence", "gold", "prediction") and role not in self.columns]
         needed = [role for role in roles if role in self.job.needed]
         least = len(needed) if table.header else len({*needed, "sentence"} & set(roles))
@@ -242,6 +245,8 @@ class Reading:
         for role in [role for role in self.job.roles if role in found and role in weighty]:
             for rival in self.rivals(role, columns[role]):
                 yield f"the {role} may be in {table.label(columns[role])!r} or in {table.label(rival)!r}"
+        if "gold" in found and "gold" in weighty and "prediction" in columns and self.is_raw_reply(columns["gold"]):
+            yield f"each prediction stands within {table.label(columns['gold'])!r}, which may be the model's reply"
         if self.ordered and table.may_be_data:
             yield "its first row may be a header, or data"
         if {"gold", "prediction"} <= columns.keys() and {"gold", "prediction"} & self.ordered:
@@ -257,6 +262,13 @@ class Reading:
             ends_it = table.holds(second, _SENTENCE) and not table.holds(first, _SENTENCE)
             if "gold" not in self.job.needed and (is_cut or ends_it):
                 yield f"{table.label(second)!r} may be the sentence, or the rest of it"
+
+    def is_raw_reply(self, place: int) -> bool:
+        """Whether a column without a sure name for gold holds every prediction. A perfect model's `output` may."""
+        outputs = list(zip(self.table.sample(place), self.table.sample(self.columns["prediction"]), strict=True))
+        is_vague = self.table.name(place) in ("output", "answer") and any(reply != part for reply, part in outputs)
+        is_unnamed = bool(self.table.header) and "gold" in self.ordered
+        return (is_vague or is_unnamed) and all(part and part in reply for reply, part in outputs)
 
     def rivals(self, role: str, place: int) -> list[int]:
         """Other columns that may have this role, or be part of it."""

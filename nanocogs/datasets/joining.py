@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -36,6 +37,8 @@ def join(path: Path, given: Format, gold_file: Path | None, data_name: str | Non
     table, named = roles.open_table(path, given, JOB)
     if (table.header or [])[: len(VERDICT_COLUMNS)] == list(VERDICT_COLUMNS):
         table = _unguarded(table)
+    if {"S-0", "H-0"} <= {cell.split("\t")[0] for cell in table.column(0)}:
+        raise UserError(f"{path} is all that fairseq prints: keep its outputs with grep ^H- {shlex.quote(str(path))}")
     if not (gold_file or data_name or split):
         columns = _filled(table, roles.settle(table, given, JOB, named))
         if "gold" in columns:
@@ -248,7 +251,8 @@ def _in_order(table: Table, given: Format, columns: Columns, count: int) -> Answ
         return {number - start: output for number, output in zip(numbers, outputs, strict=True)}
     if len(outputs) == count:
         return dict(enumerate(outputs))
-    if table.width == 1 and table.lines - bool(table.header) == count and not any("\n" in text for text in outputs):
+    fills_lines = count + bool(table.header) in (table.lines, table.rows[-1][0])
+    if table.width == 1 and fills_lines and not any("\n" in text for text in outputs):
         notice(f"{counted(count - len(outputs), 'blank line')} in {table.path}: each counts as an empty prediction")
         by_line = {line - 1 - bool(table.header): cells[0] for line, cells in table.rows}
         return dict.fromkeys(range(count), "") | by_line

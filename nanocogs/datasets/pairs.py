@@ -94,6 +94,7 @@ def refuse_conflicts(table: Table, given: Format, columns: Columns) -> None:
     outputs = defaultdict(list)
     for _, cells in table.rows:
         outputs[cells[columns["sentence"]]].append(cells[columns["gold"]])
+    outputs.pop("", None)  # `rows_of` names their lines
     groups = list(outputs.values())[:: len(outputs) // 1000 + 1]
     if has_lfs([Row("", group[0], "") for group in groups]):
         groups = [list(map(gist, group)) for group in groups]

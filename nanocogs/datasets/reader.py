@@ -9,7 +9,6 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -223,6 +222,8 @@ def _find_delimiter(path: Path, text: str, names: Collection[str]) -> str:
     unquoted = _wrapped("\t,;").sub(lambda cell: re.sub(r"[\n\t,;()]", "", cell[1]), text[: 10 * MAX_LINE])
     lines = [line.strip(" ") for line in unquoted.split("\n") if line.strip("\t,; ")][:200]
     is_csv = suffix(path) == ".csv"
+    if is_csv and lines and all(line.endswith(",") for line in lines):
+        return "comma"
     fits = []
     for name in "tab", "comma", "semicolon":
         rows = [cells for line in lines if len(cells := line.split(DELIMITERS[name])) > 1]
@@ -330,19 +331,21 @@ def are_names(cells: list[str]) -> bool:
 
 def _json_items(path: Path, text: str) -> list[tuple[int, Any]]:
     """Each row's JSON value, with its number. The file is one document, or has a value on each line."""
-    if suffix(path) != ".jsonl" or _JSON_ARRAY.match(text):
-        with suppress(ValueError, RecursionError):
-            items = json_tables.rows_in(path, json.loads(text))
-            text = "\n".join(json.dumps(item, ensure_ascii=False) for item in items)
-    numbered = []
-    for number, line in enumerate(lines_of(path, text), 1):
-        try:
-            numbered += [(number, json.loads(line))] if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{path}:{number}: not valid JSON; for plain lines, pass --delimiter none") from error
-    if not numbered:
+    number = 1
+    items = []
+    try:
+        document, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
+        if not text[end:].strip() and (suffix(path) != ".jsonl" or _JSON_ARRAY.match(text)):
+            rows = json_tables.rows_in(path, document)
+            text = "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
+        for number, line in enumerate(lines_of(path, text), 1):
+            items += [(number, json.loads(line))] if line.strip() else []
+    except (ValueError, RecursionError) as error:
+        number += getattr(error, "lineno", 1) - 1
+        raise UserError(f"{path}:{number}: not valid JSON; for plain lines, pass --delimiter none") from error
+    if not items:
         raise UserError(f"{path} has no rows")
-    return numbered
+    return items
 
 
 def _scan_rows(path: Path, lines: list[str]) -> Iterator[Line]:

@@ -98,20 +98,21 @@ def settle(table: Table, given: Format, job: Job, named: Named) -> Columns:
     if not doubt:
         return found
     columns = {role: place for role, place in found.items() if role in ("gold", *job.needed)}
-    others = spare + [place for place in reading.free if place not in spare]
+    others = spare + sorted(set(reading.free) - set(spare), key=lambda place: reading.kinds[place] == "numbers")
     others += [place for place in found.values() if place not in columns.values()]
-    for role in [role for role in job.needed if role not in columns]:
-        if not others:
-            raise table.refusal(doubt, f"If it is cut wrongly, pass {cuts(table)}; for two files, see --parallel")
-        columns[role] = others.pop(0)
-    last = job.needed[-1]
+    missing = [role for role in job.needed if role not in columns]
+    if len(others) < len(missing):
+        raise table.refusal(doubt, f"If it is cut wrongly, pass {cuts(table)}; for two files, see --parallel")
+    columns |= dict(zip(missing, others, strict=False))
+    rivals = [place for place in spare or others if place not in columns.values()]
     flags = [flag(table, given, columns)]
-    if spare and others and "sentence" in job.needed:
-        flags.append(flag(table, given, columns, sentence=parts_of(table, [columns["sentence"], others[0]])))
-    for role in [role for role in columns if role != last][-1:]:
-        flags.append(flag(table, given, columns | {role: columns[last], last: columns[role]}))
-    likely = [place for place in others if place in spare] or others
-    flags += [flag(table, given, columns | {role: place}) for place in likely[:2] for role in columns]
+    if spare and rivals and "sentence" in job.needed:
+        flags.append(flag(table, given, columns, sentence=parts_of(table, [columns["sentence"], rivals[0]])))
+    if len(columns) == 2 and (reading.ordered or not (spare or missing) or len(missing) == 2):
+        flags.append(flag(table, given, dict(zip(columns, reversed(columns.values()), strict=True))))
+    flags += [flag(table, given, columns | {role: place}) for place in rivals[:2] for role in missing or columns]
+    if "prediction" in columns and "gold" in columns and not job.gold_elsewhere:
+        flags.append(flag(table, given, {"prediction": columns["prediction"]}, gold=""))
     if table.may_be_data:
         flags = [flags[0], flag(replace(table, header=None), given, columns)]
     raise table.refusal(doubt, f"Say which, as in {' or '.join(flags)}")

@@ -108,5 +108,5 @@ def _masked(table: Table, sentences: list[str], targets: list[str]) -> list[str]
         if count > 1 or (is_mixed and is_whole != bool(count)):
             raise UserError(f"{table.path}:{line}: the target is in the sentence {count} time(s): write {MASK} for it")
         space = "" if re.search(f"[{UNSPACED}]$", masked) else " "
-        sentences.append(masked if count else masked + space + MASK)
+        sentences.append(masked if count or not masked else masked + space + MASK)
     return sentences
