@@ -313,6 +313,7 @@ PREDICTIONS = {  # name: text, and any file of gold
     "vllm.jsonl": (jsonl(idx=N, prompt=WHY, outputs=[[{"text": p, "finish_reason": "stop"}] for p in P]), GOLD),
     "text_and_output.csv": (commas("text,output", S, P, order=ORDER), GOLD),
     "prompt_first.csv": (commas("prompt,program,response", S, G, P), {}),
+    "single_words.tsv": (table("", [t + c for t, c in THINGS], G, P), {}),
     "expected_apart.csv": (commas("input,output,expected,correct", S, P, G, YES), GOLD),
     "gold_sql.csv": (commas("db_id,question,output,gold_sql", DB, S, PSQL, SQL), {}),
     "any_names.csv": (commas("frage,soll,ist", S, G, P), {}),

@@ -218,6 +218,8 @@ class Reading:
     def usual_places(self, roles: list[str], texts: list[int]) -> list[int]:
         """Without a header, and short of text, numbers or labels may stand where a sentence and its output do."""
         table, kinds = self.table, self.kinds
+        if len(roles) == 3 and texts == [1, 2] and kinds.get(0, "numbers") != "numbers" and likeness(table, 1, 2) > 0.3:
+            return [0, 1, 2]  # two outputs, after sentences that are short or repeat
         if "prediction" in roles or table.width == 1:
             others = [i for i in self.free if len(self.free) == 1 or not counts_rows(table, i)]
             return texts or (others if len(others) == 1 else [])
