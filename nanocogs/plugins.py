@@ -46,7 +46,7 @@ def refuse_namesake(standard: Dataset) -> None:
 def gold_file(path: Path, given: Format) -> tuple[list[Row], Source]:
     from nanocogs.datasets import pairs
 
-    return pairs.read_rows(path, given), pairs.describe_file(path)
+    return pairs.read_rows(path, given), pairs.describe_file(path, given)
 
 
 def rewritten(rows: list[Row], settings: Settings, must_change: bool = False) -> list[Row]:

@@ -84,7 +84,11 @@ class Run:
         if not self.finished:
             if not self.facts.allow_overlap:
                 data.refuse_overlap(dataset, {"train": rows, "dev": dev_rows}, bare)
-            self.note_trained_on(set(sentence_hashes({row.sentence for row in rows})) | self._inherited(dataset))
+            hashes = set(sentence_hashes({row.sentence for row in rows}))
+            if not self.is_new and not hashes <= (trained_on(self) or hashes):
+                advice = "Name the columns that it was trained on in --columns, or begin anew with --overwrite"
+                raise UserError(f"cannot resume {self.home}: its data now gives other sentences. {advice}")
+            self.note_trained_on(hashes | self._inherited(dataset))
         rows = plugins.rewritten(rows, self.settings, must_change=True)
         notation = data.describe(rows)
         self.notation = notation if self.is_new else replace(notation, inputs=self.notation.inputs)
@@ -290,6 +294,8 @@ def _conflicts(old: Run, new: Run, dataset: Dataset) -> list[str]:
     asked = plugins.with_data(new.settings.resuming(old.settings), dataset)
     was = _identity(old.settings, old.facts.data)
     now = _identity(asked, new.facts.data)
+    if not old.facts.code and not was["--columns"]:  # an earlier release read its file unaided. See take_rows
+        was["--columns"] = now["--columns"]
     return [f"{key} was {was.get(key)}, is {now.get(key)}" for key in was | now if was.get(key) != now.get(key)]
 
 

@@ -9,11 +9,10 @@ import sys
 import pytest
 from conftest import CASES, ROOT, args, outside_check, real, write_verdicts
 
-import evaluate
 from data import Row
-from nanocogs import downloads
+from nanocogs import downloads, results
 from nanocogs.cli import UserError
-from nanocogs.datasets import builtin, joining, predictions
+from nanocogs.datasets import builtin, joining
 from nanocogs.files import tsv
 from nanocogs.scores import Verdict
 
@@ -61,6 +60,9 @@ def counts(result):
         lines("{s}\t{lf}\t{c}", (2, 0, 1)).replace(" .\t", "\t").replace("A heron", "a  heron"),
         lines("{s}\t{lf}\t-1.5e-3"),
         lines('"{lf}",0.9'),
+        lines("-1.5e-3\t{lf}"),
+        lines("{s}\t{c}\t{lf}"),
+        lines("{s}\t{lf}\t{c}\t{lf}"),
     ],
 )
 def test_layouts_with_gold_apart(score_text, text):
@@ -95,10 +97,7 @@ def test_layouts_with_their_own_gold(score_text, template, metric):
         (lines('{{"prediction": 0.{n}}}'), "all are numbers"),
         (lines("{lf}", (0, 1)), "2 predictions and no sentences"),
         (lines("{n}\t{lf}", (0, 1)), "does not number each row once"),  # rows 1 and 2, from 0 or from 1
-        (lines("{lf}\t{lf}"), "cannot tell which column"),
-        (lines("-1.5e-3\t{lf}"), "cannot tell which column"),
-        (lines("{s}\t{c}\t{lf}"), "cannot tell which column"),
-        (lines("{s}\t{lf}\t{c}\t{lf}"), "cannot tell which column"),
+        (lines("{lf}\t{lf}"), "none of its sentences"),
     ],
 )
 def test_unclear_columns_are_refused(score_text, fails, text, message):
@@ -107,7 +106,7 @@ def test_unclear_columns_are_refused(score_text, fails, text, message):
 
 def test_labels_that_are_categories_are_not_gold(score_text, fails):
     text = "sentence\tprediction\tlabel\n" + lines("{s}\t{lf}\t{c}")
-    assert "Name it with --gold" in fails(lambda _: score_text(text, "--data", "builtin"))
+    assert "Name its gold with --gold" in fails(lambda _: score_text(text, "--data", "builtin"))
 
 
 @pytest.mark.parametrize("template,cause", [("<pad> {lf}</s>", "special tokens"), ("{free}", "variable-free")])
@@ -329,7 +328,6 @@ def test_other_kinds_of_gold(score_text, tmp_path, gold, text, flags):
 @pytest.mark.parametrize(
     "gold,message",
     [
-        ("SELECT a FROM t\tdb\nSELECT b FROM t\tdb", "--columns"),
         ("all of a | SELECT a FROM t\nall of b | SELECT b FROM t", "--columns"),
         ('"SELECT a, b FROM t"\nSELECT b FROM t', "--quotes csv"),
         ("SELECT a FROM t\n\nSELECT b FROM t", "gold.txt:2: gold of one output a line"),
@@ -364,6 +362,14 @@ def test_verdicts_come_back_as_they_were(tmp_path):
     assert joining.read_verdicts(tmp_path / "v.tsv") == verdicts
 
 
+def test_verdicts_may_have_further_columns(tmp_path):
+    header = [*results.VERDICT_COLUMNS, "decoding", "weights", "code"]
+    (path := tmp_path / "v.tsv").write_text(
+        tsv([header, ["less five", "'- 5", "'- 5", "all", 1, "", "greedy", "a1", "b2"]])
+    )
+    assert [(row.lf, credit) for row, _, credit, _ in joining.read_verdicts(path)] == [("- 5", 1.0)]
+
+
 def test_verdicts_from_a_spreadsheet_or_with_a_guard_before_a_number(tmp_path):
     (path := tmp_path / "v.csv").write_text("Sentence;Gold;Category;Score\nless five;'-5;all;0,5\nnil;0;all;TRUE\n")
     found = [(row.lf, credit, cause) for row, _, credit, cause in joining.read_verdicts(path)]
@@ -373,7 +379,5 @@ def test_verdicts_from_a_spreadsheet_or_with_a_guard_before_a_number(tmp_path):
         joining.read_verdicts(path)
 
 
-def test_the_column_that_a_pipeline_writes_is_the_prediction(tmp_path):
-    (tmp_path / "a.csv").write_text("input,target,generated_text\nhop twice,HOP HOP,HOP HOP\nspin once,SPIN,HOP\n")
-    flags = evaluate.parse_flags(["--predictions", str(tmp_path / "a.csv")])
-    assert [verdict.credit for verdict in predictions.score(flags).verdicts] == [1, 0]
+def test_the_column_that_a_pipeline_writes_is_the_prediction(score_text):
+    assert counts(score_text("input,target,generated_text\nhop twice,HOP HOP,HOP HOP\nspin once,SPIN,HOP\n")) == (1, 2)

@@ -10,12 +10,15 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT, args
+from test_training import interrupted
 
 import evaluate
 import nanocogs
 import train_mlm
 import train_seq2seq
 from nanocogs import identity, runs
+from nanocogs.datasets import builtin
+from nanocogs.files import tsv
 from nanocogs.report.command import main as report
 
 SAMPLE = "--limit 1 --max-length 40"
@@ -101,6 +104,22 @@ def test_a_bert_resumes_and_a_finished_one_is_measured_alike(release):
         was, now = (record["surprisal"]["generated"]["cells"]["cp"]["4"] for record in (before, after))
         assert now["word"] == pytest.approx(was["word"], abs=1e-3) and now.keys() == was.keys()
     assert [json.loads(path.read_text()) for path in Path("mlm").glob("surprisal-*")] == [before["surprisal"]]
+
+
+@pytest.mark.parametrize("release", ["817f6ae"])
+def test_a_run_whose_file_was_read_by_other_columns_resumes_only_by_those(release, fails):
+    """That release took a column called `source` for the sentence, whatever it held."""
+    rows = builtin.corpus()["train"][-30:]
+    table = [("source", "question", "target"), *((f"{i % 2} says Ada", row[0], row[1]) for i, row in enumerate(rows))]
+    Path("mine.tsv").write_text(tsv(table))
+    flags = "--model t5 --data mine.tsv --max-steps 2 --resume --out run".split()
+    interrupted(train_seq2seq.main, [*flags, "--columns", "sentence=source,gold=target"], 1)
+    record = json.loads(Path("run/run.json").read_text())
+    del record["code"], record["data"]["format"]
+    Path("run/run.json").write_text(json.dumps(record))
+    assert "other sentences" in fails(train_seq2seq.main, *flags, "--columns", "sentence=question,gold=target")
+    train_seq2seq.main([*flags, "--columns", "sentence=source,gold=target"])
+    assert runs.read(Path("run"))["finished"]
 
 
 @pytest.mark.parametrize("release", ["817f6ae"])
