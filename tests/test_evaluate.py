@@ -246,7 +246,7 @@ def test_all_that_is_printed_fits_a_terminal(verbatim_run, tmp_path, monkeypatch
     monkeypatch.setattr("nanocogs.cli.WIDTH", 100)
     main(args("--run", copy(verbatim_run, "run"), "--data", real("recogs_v1").name, *FEW, "--errors", 9))
     out, err = capsys.readouterr()
-    tables = out.partition("  sentence  ")[0]
+    tables = out.partition("Misses by cause")[0] + out[out.index("Per cent right, beside") :]
     assert max(map(len, tables.splitlines())) <= 80 < max(map(len, (out + err).splitlines())) <= 100
 
 

@@ -110,7 +110,7 @@ def test_a_bert_resumes_and_a_finished_one_is_measured_alike(release):
 def test_a_run_whose_file_was_read_by_other_columns_resumes_only_by_those(release, fails):
     """That release took a column called `source` for the sentence, whatever it held."""
     rows = builtin.corpus()["train"][-30:]
-    table = [("source", "question", "target"), *((f"{i % 2} says Ada", row[0], row[1]) for i, row in enumerate(rows))]
+    table = [("source", "question", "target"), *((("Ada", "Leo")[i % 2], row[0], row[1]) for i, row in enumerate(rows))]
     Path("mine.tsv").write_text(tsv(table))
     flags = "--model t5 --data mine.tsv --max-steps 2 --resume --out run".split()
     interrupted(train_seq2seq.main, [*flags, "--columns", "sentence=source,gold=target"], 1)
