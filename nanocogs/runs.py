@@ -218,7 +218,8 @@ def start(settings: Settings, dataset: Dataset) -> Iterator[Run]:
         try:
             if not run.finished:
                 run.facts.started = datetime.now(UTC).isoformat()
-                run.save()
+                if run.is_new:  # a resumed one is not touched until it is sure to go on
+                    run.save()
                 commit = keep_edits(run.folder)
                 run.facts.commit = run.facts.commit or commit
             yield run
