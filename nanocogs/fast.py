@@ -40,7 +40,8 @@ def cross_entropy(input: Tensor, target: Tensor, *more: Any, **options: Any) -> 
     plain_sum = {"weight": None, "ignore_index": -100, "reduction": "sum", "label_smoothing": 0.0}
     plain_sum |= {"size_average": None, "reduce": None}
     is_plain = not more and options.get("weight") is None and options == plain_sum
-    if is_plain and type(input) is Tensor and input.is_cpu and input.dim() == 2 and target.dim() == 1:
+    is_plain = is_plain and type(input) is Tensor and input.is_cpu and (input.dim(), target.dim()) == (2, 1)
+    if is_plain and (target >= 0).all():
         return SummedCrossEntropy.apply(input, target)
     return F.cross_entropy(input, target, *more, **options)
 

@@ -256,7 +256,7 @@ def _refusal(old: Run, new: Run, dataset: Dataset) -> str:
     state = "a finished run" if old.finished else f"a run that stopped at step {old.facts.steps:,}"
     ways = [f"To replace it: {again('--overwrite')}", "To keep both, choose another --out or --name"]
     if not _conflicts(old, new, dataset):
-        ways.insert(0, f"To go on with it: {again('--resume')}")
+        ways.insert(0, f"To {'keep it as it is' if old.finished else 'go on with it'}: {again('--resume')}")
     return f"{old.home} already holds {state}{_own_settings(old, new)}. {' | '.join(ways)}"
 
 
@@ -312,7 +312,7 @@ def _own_settings(old: Run, new: Run) -> str:
     was = _identity(old.settings, old.facts.data)
     now = _identity(new.settings, old.facts.data)
     own = [f"{key} {value}" for key, value in was.items() if value and value != now.get(key) and "checksum" not in key]
-    if old.data_name != new.data_name or old.data_name == "builtin" and not new.settings.job.data:
+    if old.data_name == "builtin" and not new.settings.job.data:
         own.append(f"--data {old.data_name}")
     return f", with {' '.join(own)}" if own else ""
 
