@@ -5,8 +5,10 @@
 "The cat slept ." has the LF `* cat ( 3 ) ; sleep ( 7 ) AND agent ( 7 , 3 )`: 3 is a cat, 7 is a sleeping, and 3 is the
 agent of 7. Each of the three terms is a conjunct, and the numbers are variables. The star marks "the", and
 `nmod . on ( 3 , 6 )` would say that 3 is on 6. That is ReCOGS, which draws the numbers at random. COGS has the same
-sentences, and calls word 3 `x _ 3`. The splits dev and test are like train. The split gen combines words and
-structures in ways that train does not.
+sentences, and numbers a thing by its word's place: this cat is `x _ 1`. The splits dev and test are like train. The
+split gen combines words and structures in ways that train does not.
+
+For the paper, read Row, Dataset, `parse`, Codec and `batches`. Most of the rest serves a user's own data.
 """
 
 import functools
@@ -136,7 +138,7 @@ def find(name: str | None, default: str = "", given: Format | None = None) -> Da
     if name.removeprefix("standard:") not in STANDARD_SETS:
         return plugins.dataset(name, given or Format())
     dataset = standard(name.removeprefix("standard:"))
-    if Path(name).exists():  # a folder of hers has the same name
+    if Path(name).exists():  # the user has a folder of the same name
         plugins.refuse_namesake(dataset)
     return dataset
 
@@ -233,7 +235,7 @@ def well_formed(lf: str) -> bool:
 
 
 def _has_variables(row: Row) -> bool | None:
-    """Whether the output's numbers are variables, and no values. None if the row cannot tell."""
+    """Whether the output's numbers are variables, and not values; None if it cannot tell. For a user's data."""
     conjuncts = parse(row.lf)
     uses = Counter(x for _, arguments in conjuncts for x in set(arguments) if is_variable(x))
     said = sentence_key(row.sentence).split()
@@ -286,7 +288,7 @@ class Notation:
     stretch: int = 0  # of outputs that are no LFs: the most tokens for each token of input
 
 
-def describe(rows: list[Row]) -> Notation:
+def notation_of(rows: list[Row]) -> Notation:
     """Whether the outputs are LFs, and whether punctuation stands apart in the inputs, as it does in COGS."""
     sentences = [sentence.split() for sentence in {row.sentence for row in rows}]
     used = {word for sentence in sentences for word in sentence}
@@ -371,7 +373,7 @@ class Codec:
 class Target:
     """What a model is taught to write for a row, and the way back to an LF. The paper's is the LF itself.
 
-    `--target NAME` takes a subclass: see plugins.py.
+    So `encode` and `decode` do nothing here. `--target NAME` takes a subclass in which they do.
     """
 
     settings: Settings  # of the run

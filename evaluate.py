@@ -6,6 +6,12 @@
     python evaluate.py --sentence "The cat on a mat slept."
 
 A prediction is right if it is gold but for the order of its conjuncts and the names of its variables.
+
+The paper decodes greedily, and on ReCOGS a model then often gives two things one number: `cat ( 0 ) ; bed ( 0 )`. For
+a new thing it spreads its probability over 60 numbers, and a used one can come out on top. So we decode once more, with
+"fresh variables": if the unused numbers together are likelier than any used one, the likeliest of them is written.
+
+`plugins` leads to our additions. Unless a flag or the run asks for one, each of its calls leaves the paper's way alone.
 """
 
 import json
@@ -53,20 +59,22 @@ def main(argv: Argv = None) -> None:
 
 def decode_and_score(parser: AnyParser, gold: Gold, options: Options) -> Iterator[Score]:
     for decoding in parser.decodings(options.decoding):  # greedy, as in the paper; on ReCOGS also fresh variables
-        decoded = stored.decode_once(parser, gold.sentences, decoding)  # by Parser.write, batch by batch
+        # This calls Parser.write, batch by batch. It reuses outputs only if these weights and this code wrote them.
+        decoded = stored.decode_once(parser, gold.sentences, decoding)
         verdicts = []
         for row, output in zip(gold.rows, decoded.outputs, strict=True):
-            verdicts.append(parser.blame(judge(row, output.lf, gold.metric, output.hit_limit)))
-        yield parser.sign(summarize(gold, verdicts), decoded)  # with the weights that it is of
+            verdict = judge(row, output.lf, gold.metric, output.hit_limit)
+            verdicts.append(parser.with_cause(verdict))  # a miss stays a miss, but the parser may know better why
+        yield parser.with_origin(summarize(gold, verdicts), decoded)  # its run, weights and decoding
 
 
 # ---------------------------------------------------------------- from a sentence to an LF
 # Whatever needs torch is imported where it is used, so that a file of predictions is scored without it.
 
 
-@parsing.steady
+@parsing.steady  # begins again if training replaces the files meanwhile
 def load(folder: Path, options: Options, tune_process: bool = True) -> AnyParser:
-    """A run's model and its tokenizer. A library leaves the process as it is."""
+    """A run's model and its tokenizer. `tune_process` changes the memory allocator, which a library must not do."""
     run = runs.open_parser(folder, options.step)
     if run.settings.arch == "grammar":  # the one parser that is no network
         return plugins.grammar(run)
@@ -98,7 +106,7 @@ class Parser(Network):
             written = generate(model, sources, max_lengths, plugins.sampler(sentences, decoding))
         elif decoding.rule == "beams":
             written = plugins.beam_search(model, sources, max_lengths, decoding.beams)
-        else:  # greedy, but for the numbers of variables
+        else:  # greedy, except where a variable's number is written. "unshared" is the control for "fresh"
             rule = fresh_variables.rule(self.numbers, greedy, pool=decoding.rule == "fresh")
             written = generate(model, sources, max_lengths, rule)
         return [self.output(tokens) for tokens in written]
@@ -129,12 +137,13 @@ def same_graph(a: Sequence[Conjunct], b: Sequence[Conjunct]) -> bool:
 
     Each round colours every variable by its surroundings, and tries the renaming that pairs those of one colour. If
     some stay alike, as two cats can, we guess one's partner and go on. A wrong guess is taken back.
+    The rest of the file can be read without the details.
     """
     if sorted(predicate for predicate, _ in a) != sorted(predicate for predicate, _ in b):
         return False
     to_try: list[tuple[Colours, Colours, tuple[str, str] | None]] = []  # the colours so far, and any guess
     to_try.append((dict.fromkeys(data.variables(a), 0), dict.fromkeys(data.variables(b), 0), None))
-    for round_number in range(1, MAX_WORK // len(a) + 4):
+    for round_number in range(1, MAX_WORK // len(a) + 4):  # even a huge LF gets three rounds
         if not to_try:
             return False
         old_a, old_b, guess = to_try.pop()
@@ -182,7 +191,8 @@ def judge(row: Row, prediction: str, metric: Metric, hit_limit: bool = False) ->
     tidy = squeeze if metric.ignore_spaces else str
     if matches(tidy(row.lf), tidy(prediction), metric.ignore_case):
         return Verdict(row, prediction, 1.0, "")
-    cause = "cut off" if hit_limit else why(row.lf, prediction, as_string) or "spacing"
+    cause = "cut off" if hit_limit else why(row.lf, prediction, as_string)
+    cause = cause or "spacing"  # they match as LFs, and only string match tells them apart
     return plugins.reconsider(Verdict(row, prediction, 0.0, cause), metric)
 
 
@@ -194,7 +204,7 @@ _START_OF_AN_LF = re.compile(rf"(?:{data.CONJUNCT}(?:;|AND))*(?:{data.CONJUNCT}A
 
 def why(gold: str, prediction: str, as_string: bool = False) -> str | None:
     """The main cause of a miss, or None for a match. Of several faults, the one that is tested first is named."""
-    has_variables = data.has_lfs([Row("", gold, "")])
+    has_variables = data.has_lfs([Row("", gold, "")])  # or else gold is other text, such as SQL
     matches = string_match if as_string and not has_variables else exact_match
     if matches(gold, prediction):
         return "names or order" if as_string and squeeze(gold) != squeeze(prediction) else None
@@ -210,7 +220,7 @@ def why(gold: str, prediction: str, as_string: bool = False) -> str | None:
     if not expected or matches is string_match or (len(expected) == 1 and not has_variables):
         return why_not_the_string(gold, prediction)
     if re.search(r"\(\s*[\w. ]+=", prediction):
-        return "variable-free"
+        return "variable-free"  # as in: sleep ( agent = cat )
     if not parse(prediction):
         has_begun = "(" in prediction and not data.is_primitive(prediction)
         return "cut off" if has_begun and _START_OF_AN_LF.fullmatch(squeeze(prediction)) else "ill-formed"

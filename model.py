@@ -1,7 +1,8 @@
 """The paper's two models: BERT, which fills in masked words, and T5, which writes a sentence's logical form.
 
 Calling a model on a Batch gives its loss, and `generate`, at the end, is greedy decoding. This file needs only
-PyTorch, so you can copy it. The scripts make it faster from outside, by `fast.accelerate`.
+PyTorch, so you can copy it. The scripts call `fast.accelerate`, which swaps PyTorch's layers for faster ones.
+It replaces no line of this file, so your edits always run.
 
 Shapes: B rows, S source tokens, T target tokens, D model width, H heads, K head width, V vocabulary, and
 N scored tokens. Config fields keep their names in the hub's config.json, and a checkpoint
@@ -188,7 +189,7 @@ class Bert(nn.Module):
             shift = torch.randint(self.config.max_shift + 1, (len(ids), 1), device=ids.device)
         positions = torch.arange(ids.shape[1], device=ids.device)
         positions = positions + shift * (positions > 0)
-        words = F.embedding(ids, self.embedding.weight, sparse=ids.is_cpu)  # a sparse gradient is cheaper on a CPU
+        words = F.embedding(ids, self.embedding.weight, sparse=ids.is_cpu)  # cheaper to add to the head's gradient
         x = words + self.position(positions) + self.segment.weight[0]  # all our text is BERT's first segment
         x = self.dropout(self.embedding_norm(x))
         bias = padding_bias(ids)
@@ -291,21 +292,21 @@ class Cache:
         self.length = 0  # tokens so far
         self.max_length = max_length
         self.past = memory[0].keys.new_empty(len(memory), 2, rows, heads, max_length, head_width)  # 2: keys, values
-        self.source = torch.stack([torch.stack([keys, values]) for keys, values, _ in memory])  # likewise, by layer
-        self.source_bias = memory[0].bias
+        self.memory = torch.stack([torch.stack([keys, values]) for keys, values, _ in memory])  # of the source
+        self.memory_bias = memory[0].bias
 
     def grow(self, rows: int, tokens: int) -> tuple[list[Memory], Tensor]:
         """Lengthen the cache by `tokens`. Returns views of the first `rows` rows, whose new slots attention fills."""
         self.length += tokens
-        bias = self.source_bias[:rows]
-        memory = [Memory(keys, values, bias) for keys, values in self.source[:, :, :rows]]
+        bias = self.memory_bias[:rows]
+        memory = [Memory(keys, values, bias) for keys, values in self.memory[:, :, :rows]]
         return memory, self.past[:, :, :rows, :, : self.length]
 
-    def move(self, sources: Tensor, slots: Tensor) -> None:
-        """Copy the rows of these numbers over the rows in those slots, all at once."""
-        for tensor in self.past[:, :, :, :, : self.length], self.source:
-            tensor.index_copy_(2, slots, tensor.index_select(2, sources))
-        self.source_bias[slots] = self.source_bias[sources]
+    def move(self, from_slots: Tensor, to_slots: Tensor) -> None:
+        """Copy some rows of the batch over others, all at once."""
+        for tensor in self.past[:, :, :, :, : self.length], self.memory:
+            tensor.index_copy_(2, to_slots, tensor.index_select(2, from_slots))
+        self.memory_bias[to_slots] = self.memory_bias[from_slots]
 
 
 class T5Block(nn.Module):
@@ -417,9 +418,9 @@ Rule = Callable[[Tensor, list[int], list[list[int]]], list[int]]  # chooses the 
 
 
 def adjust(logits: Tensor, written: list[list[int]]) -> Tensor:
-    """The place to forbid or favour tokens, for every way of decoding. The paper changes nothing.
+    """The place to forbid or favour tokens. The paper changes nothing. `generate` and beam search both call this.
 
-    logits[i] is for the token that follows written[i].
+    logits[i] is for the token that follows written[i], and has a column for each id of the tokenizer.
     """
     return logits  # (rows, V)
 
@@ -457,10 +458,10 @@ def generate(model: Model, sources: list[Ids], max_lengths: list[int], rule: Rul
 def drop_rows(finished: set[int], rows: list[int], cache: Cache, device: torch.device) -> list[int]:
     """The finished rows leave the batch, and the last rows take their slots in the cache. Returns the rows left."""
     left = rows[: len(rows) - len(finished)]
-    slots = [slot for slot, row in enumerate(left) if row in finished]
-    sources = [slot for slot in range(len(left), len(rows)) if rows[slot] not in finished]
-    if slots:
-        cache.move(*torch.tensor([sources, slots], device=device))
-    for slot, source in zip(slots, sources, strict=True):
-        left[slot] = rows[source]
+    to_slots = [slot for slot, row in enumerate(left) if row in finished]
+    from_slots = [slot for slot in range(len(left), len(rows)) if rows[slot] not in finished]
+    if to_slots:
+        cache.move(*torch.tensor([from_slots, to_slots], device=device))
+    for to_slot, from_slot in zip(to_slots, from_slots, strict=True):
+        left[to_slot] = rows[from_slot]
     return left

@@ -162,8 +162,9 @@ def read_weights(source: str, name: str = WEIGHTS) -> dict[str, Tensor]:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
-        is_passing = path.name.startswith("unfinished-")  # training will empty it, which a mapped file cannot bear
-        return load(path.read_bytes()) if is_passing else load_file(path)
+        if path.name.startswith("unfinished-"):  # training will truncate this file, so it must not be memory-mapped
+            return load(path.read_bytes())
+        return load_file(path)
     except SafetensorError as error:
         raise UserError(f"{path} is corrupt: {error}") from error
 
@@ -291,7 +292,10 @@ def is_uncased(source: str, vocabulary: Path) -> bool:
 
 
 def with_characters(tokenizer: Tokenizer, inputs: set[str], outputs: set[str]) -> Tokenizer:
-    """T5's tokenizer, changed as far as it must be to read these words and to write those. New tokens come last."""
+    """T5's tokenizer, changed as far as it must be to read these words and to write those. New tokens come last.
+
+    It needs no change for COGS or ReCOGS.
+    """
     codec = Codec(tokenizer)
     unread = [word for word in inputs if not codec.can_read(word)]
     unwritten = [word for word in outputs if not codec.can_write(word)]

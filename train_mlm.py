@@ -5,9 +5,14 @@
     python train_mlm.py --arch t5              a pretrained T5, untouched; likewise --arch gpt2, or any such --model
     python train_mlm.py --arch cbr             the cue-based retrieval model, which reads from left to right
 
-A probe is a sentence with one word masked, and its surprisal is -log2 p(that word). The probes set a prepositional
-phrase (PP) on the subject, which training lacks, against one on the object: "The cat [on] a mat saw the girl". Others
-nest such phrases, or clauses (CPs), ever deeper. nanocogs/probes.py makes them.
+A probe is a sentence with one word masked, and its surprisal is -log2 p(that word). Training has prepositional phrases
+(PPs) only on objects, and nests them, or clauses (CPs), only two deep. nanocogs/probes.py makes 100 of each kind:
+
+    object PP     The girl saw the cat [on] a mat .
+    subject PP    The cat [on] a mat saw the girl .
+    control       Emma said that the cat [on] a mat saw the girl .    on a subject, but word 6, as on the object
+    CP depth 2    Emma said that Liam hoped [that] the cat slept .
+    PP depth 2    Emma saw a cake on a table [in] a room .
 """
 
 import math
@@ -36,9 +41,9 @@ from train_seq2seq import add_training_flags, mean_loss, train
 
 RECIPES = {
     "paper": Recipe(epochs=3, lr=5e-5, batch_size=128),  # from random weights, as the paper states it
-    "continued": Recipe(epochs=3, lr=5e-5, batch_size=128),  # the same, but from the pretrained weights
+    "continued": Recipe(epochs=3, lr=5e-5, batch_size=128, from_pretrained=True),
     "converged": Recipe(epochs=10, lr=2e-3, batch_size=128, warmup=0.04),  # from random ones, until dev loss levels off
-    "pretrained": Recipe(epochs=0),  # the hub's weights, untouched
+    "pretrained": Recipe(epochs=0, from_pretrained=True),  # untouched
     "shifted": Recipe(epochs=20, lr=1e-3, batch_size=128, warmup=0.04),  # a control for unfamiliar positions
 }
 MAX_SHIFT = 48  # "shifted" moves each sentence right by up to this, so that no probe's mask is at a new position
@@ -121,7 +126,7 @@ def build_bert(settings: Settings) -> Bert:
     """The pretrained BERT of --model, or one of its shape with random weights."""
     recipe = settings.recipe
     dropout = {"hidden_dropout_prob": recipe.dropout, "attention_probs_dropout_prob": recipe.dropout}
-    if settings.is_pretrained:
+    if recipe.from_pretrained:
         return t5_load.load_bert(settings.model, **dropout)
     config: BertConfig = t5_load.bert_config(settings.model, **dropout)
     model = Bert(replace(config, max_shift=MAX_SHIFT if recipe.title == "shifted" else 0))
@@ -232,40 +237,43 @@ class Meter:
 
 
 def measure(task: Task, dataset: Dataset, rows: list[Row], per_cell: int) -> Surprisal:
-    """At every probe. A cell is the probes of one structure at one depth."""
+    """A cell is the probes of one structure at one depth. Tables 1 to 3 are the means of `bits`, cell by cell."""
     meter = task.meter
+    ours, users = generated_probes(meter, rows, per_cell)
+    generated = by_cell(ours + users, meter.takes_shift)
+    bits = {cell: meter.word(its_probes) for cell, its_probes in generated.items()}
+
+    # The rest is controls, for the run's tables.txt. First, the gaps between probes that have the same words.
+    pairs = {}
+    for subject, other in probes.PAIRS.items():
+        if (subject, 1) in bits:
+            gaps = [a - b for a, b in zip(bits[subject, 1], bits[other, 1], strict=True)]
+            pairs[subject] = Gap(Bits.of(gaps), paired_test(gaps))
+
+    # Then a mere count of training's tokens; any preposition in the place of the given one; and COGS's own sentences.
     counts = Counter(token for row in rows for token in meter.pieces(as_normally_written(row.sentence)))
     size = meter.model.config.vocab_size
     total = counts.total() + size  # each token's count is raised by one
     prepositions = sorted({word for row in rows for word in probes.prepositions(row.lf)}) if meter.masked else []
+    held_out = by_cell(probes.held_out(dataset, per_cell), meter.takes_shift)
 
-    def unigram(tokens: list[int]) -> float:
-        """A baseline: their surprisal under a mere count of training's tokens."""
+    def bits_by_count(tokens: list[int]) -> float:
         return sum(math.log2(total / (counts[token] + 1)) for token in tokens)
 
-    def measured(cell: list[Probe], bits: list[float]) -> Measured:
-        baseline = unigram([token for probe in cell for token in meter.target(probe)]) / len(cell)
-        is_pp = prepositions and "pp" in cell[0].structure
-        any_preposition = Bits.of(meter.any_of(cell, prepositions)) if is_pp else None
-        return Measured(len(cell), round(baseline, 4), Bits.of(bits), any_preposition)
+    def with_controls(its_probes: list[Probe], its_bits: list[float]) -> Measured:
+        unigram = bits_by_count([token for probe in its_probes for token in meter.target(probe)]) / len(its_probes)
+        is_pp = prepositions and "pp" in its_probes[0].structure
+        any_preposition = Bits.of(meter.any_of(its_probes, prepositions)) if is_pp else None
+        return Measured(len(its_probes), round(unigram, 4), Bits.of(its_bits), any_preposition)
 
-    usual, added = generated_probes(meter, rows, per_cell)
-    generated = by_cell(usual + added, meter.takes_shift)
-    held_out = by_cell(probes.held_out(dataset, per_cell), meter.takes_shift)
-    bits = {key: meter.word(cell) for key, cell in generated.items()}
-    pairs = {}
-    for subject, other in probes.PAIRS.items():  # the i-th probes of the two have the same words
-        if (subject, 1) in bits:
-            gaps = [a - b for a, b in zip(bits[subject, 1], bits[other, 1], strict=True)]
-            pairs[subject] = Gap(Bits.of(gaps), paired_test(gaps))
     return Surprisal(
-        generated={key: measured(cell, bits[key]) for key, cell in generated.items()},
-        held_out={key: measured(cell, meter.word(cell)) for key, cell in held_out.items()},
+        generated={cell: with_controls(generated[cell], bits[cell]) for cell in generated},
+        held_out={cell: with_controls(held_out[cell], meter.word(held_out[cell])) for cell in held_out},
         pairs=pairs,
-        added=list(by_cell(added, meter.takes_shift)),
+        added=list(by_cell(users, meter.takes_shift)),
         prepositions=prepositions,
         uniform=math.log2(size),
-        unigram=unigram(task.dev_tokens) / max(1, len(task.dev_tokens)),
+        unigram=bits_by_count(task.dev_tokens) / max(1, len(task.dev_tokens)),
         weights=identity.of_weights(meter.model),
     )
 
@@ -279,11 +287,16 @@ def by_cell(items: list[Probe], with_shifted: bool) -> dict[Cell, list[Probe]]:
 
 
 def generated_probes(meter: Any, rows: list[Row], per_cell: int) -> tuple[list[Probe], list[Probe]]:
-    """Ours, and those that you have added. A BERT's have only words of one token, so a word's place is its position."""
+    """Ours, and those of any family that you have added. Those of Tables 1 to 3 are all there, or none is."""
+
+    def is_usable(word: str) -> bool:
+        """Where a model numbers its positions, as BERT does, a word must be one token, so that its place is known."""
+        return len(meter.pieces(word)) == 1 if meter.takes_shift else True
+
     usual: list[Probe] = []
     added: list[Probe] = []
     try:
-        lexicon = probes.lexicon_of(rows, lambda word: not meter.takes_shift or len(meter.pieces(word)) == 1)
+        lexicon = probes.lexicon_of(rows, is_usable)
         usual += probes.generate(lexicon, rows, per_cell=per_cell)
         for name in probes.FAMILIES:
             family = probes.family(name, lexicon, rows, per_cell=per_cell)
@@ -299,7 +312,7 @@ def generated_probes(meter: Any, rows: list[Row], per_cell: int) -> tuple[list[P
 
 
 def as_normally_written(sentence: str) -> str:
-    """COGS sets its full stop apart, which surprises a pretrained model. BERT gets the same tokens either way."""
+    """Without the space before COGS's full stop. That matters to the tokens of T5 and GPT-2, and not to BERT's."""
     return re.sub(r" (?=[.,?!](?: |$))", "", sentence)
 
 
@@ -311,7 +324,7 @@ def vocabulary(rows: list[Row]) -> list[str]:
 
 OBJECT_PP = "object_pp", 1
 SUBJECT_PP = "subject_pp", 1
-CONTROL = "embedded_subject_pp", 1  # a PP on a subject, whose preposition stands where the object's does
+CONTROL = "embedded_subject_pp", 1
 TABLES = {  # each row's label, and its cell
     "Table 1. Surprisal at the preposition": {"object PP": OBJECT_PP, "subject PP": SUBJECT_PP, "control": CONTROL},
     "Table 2. Surprisal at the last `that`": {f"CP depth {depth}": ("cp", depth) for depth in (1, 2, 3, 4, 12)},

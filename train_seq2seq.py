@@ -4,7 +4,9 @@
     python train_seq2seq.py --data FOLDER --seeds 0 1 2    your own pairs
     torchrun --nproc-per-node 4 train_seq2seq.py ...       the same updates, shared among processes
 
-This file also has the training loop, `train`, which Experiment 1 and every addition use.
+This file also has the training loop, `train`, which Experiment 1 uses too.
+
+`plugins` leads to our additions, such as other models. Unless a flag asks for one, each of its calls gives the paper's.
 """
 
 import argparse
@@ -26,7 +28,8 @@ from nanocogs.progress import State
 from nanocogs.runs import Run
 from nanocogs.settings import PRECISIONS, Recipe, Settings
 
-PAPER = Recipe(epochs=4, lr=3e-4, batch_size=64, patience=3)  # by AdamW, with a rate that falls linearly to 0
+# By AdamW, with a rate that falls linearly to 0. The paper states the first three, and the rest is our choice.
+PAPER = Recipe(epochs=4, lr=3e-4, batch_size=64, warmup=0.0, weight_decay=0.0, dropout=0.1, clip=1.0, patience=3)
 DEV_GAP = 20  # dev loss is measured at each tenth of the schedule, but this many steps apart or more
 
 
@@ -39,29 +42,30 @@ def main(argv: Argv = None) -> None:
         settings = settings.with_recipe(usual_recipe(settings, dataset))
         with runs.start(settings, dataset) as run:  # a new run, or the one to resume
             if not run.finished:
-                plugins.trainer(run.settings, default=fine_tune)(run, dataset, device)
+                trainer = plugins.trainer(run.settings, default=fine_tune)
+                trainer(run, dataset, device)
 
 
 def fine_tune(run: Run, dataset: Dataset, device: torch.device) -> None:
     recipe = run.settings.recipe
-    rows, dev_rows = run.take_rows(dataset)  # test and gen have no say in anything
+    rows, dev_rows = run.take_rows(dataset)  # by Dataset.train_and_dev, and checked by data.refuse_overlap
     dev_rows = sample_dev(dev_rows, run, device)
     forecast.training(run, rows, device)  # says so, if it will take long
     architecture = plugins.architecture(run.settings)  # the paper's is t5_load.PRETRAINED_T5
     target = plugins.target(run)  # the paper's is the LF as given
-    stages = plugins.Stages(run, dataset)  # the paper has none
+    stages = plugins.Stages(run, dataset)  # any steps before training, such as --trim-vocab
 
     # From rows to token ids.
     rows = target.fit(rows)
     codec = make_codec(run, architecture, target, rows + stages.rows)
     examples = target.examples(rows, codec)
     dev = target.examples(dev_rows, codec)
-    run.describe(target, rows, examples)
+    run.note_outputs(target, rows, examples)  # such as their greatest length, which decoding needs
 
     # The model.
     torch.manual_seed(recipe.seed)
     model = architecture.build(target, codec.tokenizer).to(device)
-    fast.accelerate(model)
+    fast.accelerate(model)  # swaps in faster layers
     progress.begin(run, model, codec.tokenizer, examples)  # from here on, evaluate.py can score each checkpoint
 
     # Train it, and save it.
@@ -84,7 +88,8 @@ def train(
 ) -> State:
     """Train `model` in place, from the run's checkpoint if it has one. It ends with its best or its last weights.
 
-    `corrupt` masks each example as it is drawn, for BERT. The best weights are those of least `badness`.
+    `corrupt` masks each example as it is drawn, for BERT. The best weights are those of least `badness`, which is
+    called at each dev check. Pass your own to choose them by something else, such as exact match.
     """
     device = model.embedding.weight.device
     max_tokens = run.settings.job.max_tokens
@@ -94,9 +99,9 @@ def train(
     # In fp16 small gradients would round to 0, so the loss is scaled up. In any other precision this does nothing.
     scaler = torch.GradScaler(device.type, enabled=run.facts.precision == "fp16")
 
-    def share_done(steps: int) -> float:
+    def share_done(steps: int, seconds: float) -> float:
         """The share of the schedule that is over, by steps or by the clock."""
-        return min(1.0, max(steps / total_steps, state.seconds / total_seconds))
+        return min(1.0, max(steps / total_steps, seconds / total_seconds))
 
     def forward_and_backward(batch: list[Example]) -> torch.Tensor:
         """A few rows at a time. Their gradients add up to that of the batch's mean loss, which is returned."""
@@ -121,7 +126,7 @@ def train(
                 batch = [corrupt(example, rng) for example in batch]
             torch.manual_seed(rng.getrandbits(62) + RANK)  # for dropout
             loss = forward_and_backward(batch)
-            if monitor.leaves_fp16(loss):  # the model overflows in it, so the run goes on in fp32
+            if monitor.falls_back_to_fp32(loss):  # only if the model overflows in fp16
                 scaler = torch.GradScaler(device.type, enabled=False)
                 optimizer.zero_grad()
                 loss = forward_and_backward(batch)
@@ -129,10 +134,10 @@ def train(
             # Clip, and step. The learning rate rises during any warm-up, and then falls to 0.
             scaler.unscale_(optimizer)
             norm = torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.clip or math.inf)
-            if not scaler.is_enabled():  # or else a gradient that is not finite only makes it skip the step
-                loss = torch.where(norm.isfinite(), loss, torch.nan)  # the monitor stops at such a loss
-            rising = share_done(state.steps + 1) / recipe.warmup if recipe.warmup else 1.0
-            falling = (1 - share_done(state.steps)) / (1 - recipe.warmup)
+            if not scaler.is_enabled():  # a scaler skips a gradient that is not finite. Without one, the run must stop
+                loss = torch.where(norm.isfinite(), loss, torch.nan)
+            rising = share_done(state.steps + 1, state.seconds) / recipe.warmup if recipe.warmup else 1.0
+            falling = (1 - share_done(state.steps, state.seconds)) / (1 - recipe.warmup)
             lr = recipe.lr * min(rising, falling, 1.0)
             for group in optimizer.param_groups:
                 group["lr"] = lr * group["lr_scale"]
@@ -151,20 +156,26 @@ def train(
 
             # The dev check, at each tenth of the schedule and at its end, with early stopping.
             dev_loss = None
-            tenth = int(10 * share_done(state.steps))
+            tenth = int(10 * share_done(state.steps, state.seconds))
             checked_step, checked_tenth = state.checked
             if state.stopped_by or (tenth > checked_tenth and state.steps >= checked_step + DEV_GAP):
                 state.checked = state.steps, tenth
                 dev_loss = mean_loss(model, dev, max_tokens, run.facts.precision)
                 how_bad = badness(dev_loss)
                 if how_bad < state.badness or recipe.keep == "last":
-                    monitor.keep(dev_loss, how_bad)  # a copy of these weights
+                    monitor.keep_weights()
+                    state.best_step = state.steps
+                    state.dev_loss = dev_loss
+                    state.badness = how_bad
+                    state.misses = 0
                 else:
                     state.misses += 1
-                    if state.misses == recipe.patience:
+                    if state.misses == recipe.patience and not state.stopped_by:
                         state.stopped_by = "early stopping"
 
-            monitor.end_step(loss, lr, share_done(state.steps), dev_loss)  # the log, checkpoints and Ctrl-C
+            monitor.end_step(
+                loss, lr, share_done(state.steps, state.seconds), dev_loss
+            )  # the log, checkpoints and Ctrl-C
     model.load_state_dict(monitor.best)
     return state
 

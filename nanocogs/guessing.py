@@ -25,11 +25,11 @@ class Guesser:
         self.ahead: list[tuple[list[list[int]], Tensor]] = []  # for each step to come: its guess, and its logits
         self.prepared: dict[int, Any] = {}  # see fast.fixed_weights
 
-    def move(self, sources: Tensor, slots: Tensor) -> None:
+    def move(self, from_slots: Tensor, to_slots: Tensor) -> None:
         self.forget()
-        self.cache.move(sources, slots)
+        self.cache.move(from_slots, to_slots)
         before = self.fed.copy()
-        for source, slot in zip(sources.tolist(), slots.tolist(), strict=True):
+        for source, slot in zip(from_slots.tolist(), to_slots.tolist(), strict=True):
             self.fed[slot] = before[source]
 
     def forget(self) -> None:

@@ -79,7 +79,7 @@ class Network(AnyParser):
             notice("this output hit the length limit")
         return output.lf
 
-    def blame(self, verdict: Verdict) -> Verdict:
+    def with_cause(self, verdict: Verdict) -> Verdict:
         return verdict._replace(cause="unwritable") if verdict.cause and not self.can_write(verdict.row) else verdict
 
     def review(self, score: Score) -> Score:

@@ -52,7 +52,7 @@ class AnyParser(ABC):
         """A sentence that the user gave, who hears what is amiss with it."""
 
     @abstractmethod
-    def blame(self, verdict: Verdict) -> Verdict:
+    def with_cause(self, verdict: Verdict) -> Verdict:
         """A miss, with any cause that only this kind of parser can tell."""
 
     def fingerprint(self) -> object:
@@ -80,7 +80,7 @@ class AnyParser(ABC):
     def readings(self, sentence: str) -> list[Record]:
         raise UserError(f"readings need a run of --arch grammar, and {self.run.home} gives one output a sentence")
 
-    def sign(self, score: Score, decoded: Decoded) -> Score:
+    def with_origin(self, score: Score, decoded: Decoded) -> Score:
         """The score, with the run, the weights and the decoding that it is of."""
         run = self.run
         planned = None if run.finished else run.facts.planned_steps

@@ -162,7 +162,7 @@ class Monitor(ExitStack):
         """Of training so far. Processes differ in their clocks, and agree here."""
         return max(gather(time.monotonic() - self.zero))
 
-    def leaves_fp16(self, loss: Tensor) -> bool:
+    def falls_back_to_fp32(self, loss: Tensor) -> bool:
         """If the forward pass has overflowed, or if the backward pass does even with no scaling, change to fp32."""
         if self.run.facts.precision != "fp16" or all(gather(bool(loss.isfinite()) and self.scaler.get_scale() >= 1)):
             return False
@@ -171,12 +171,8 @@ class Monitor(ExitStack):
         _change_precision(self.run, "fp32", self.state.steps)
         return True
 
-    def keep(self, dev_loss: float, badness: float) -> None:
-        """The model's present weights are the best so far."""
-        self.state.dev_loss = dev_loss
-        self.state.badness = badness
-        self.state.best_step = self.state.steps
-        self.state.misses = 0
+    def keep_weights(self) -> None:
+        """A copy of the model's present ones, as the best so far."""
         self.best.clear()  # first, so that two copies are never held
         self.best |= {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}
 

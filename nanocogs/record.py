@@ -63,6 +63,8 @@ def flags_of(settings: Settings) -> Record:
     title = recipe.pop("title")
     if settings.kind == "mlm":
         flags["recipe"] = title
+    else:
+        del recipe["from_pretrained"]
     return flags | ({"seed": settings.recipe.seed} if settings.arch == "grammar" else recipe)
 
 
@@ -101,6 +103,7 @@ def upgrade(record: Record, path: Path) -> Record:
     if record["kind"] != "parser":
         shaped(record["flags"], {"recipe": str}, path)
         flags |= {"arch": "bert", "epochs": 0, "lr": 0, "batch_size": 0, "warmup": 0.0, "dropout": 0.1}  # as untrained
+        flags["from_pretrained"] = record["flags"]["recipe"] in ("pretrained", "continued")
         flags |= {"like_lengths": False, "patience": 0, "max_steps": None, "minutes": None} | record["flags"]
         if flags.get("attention") == "learnt":
             flags["attention"] = None

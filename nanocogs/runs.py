@@ -90,7 +90,7 @@ class Run:
                 raise UserError(f"cannot resume {self.home}: its data now gives other sentences. {advice}")
             self.note_trained_on(hashes | self._inherited(dataset))
         rows = plugins.rewritten(rows, self.settings, must_change=True)
-        notation = data.describe(rows)
+        notation = data.notation_of(rows)
         self.notation = notation if self.is_new else replace(notation, inputs=self.notation.inputs)
         return rows, plugins.rewritten(dev_rows, self.settings)
 
@@ -114,7 +114,7 @@ class Run:
             noted = path.read_text().split() if path.exists() else []
             write_text(path, "\n".join(sorted(hashes.union(noted))) + "\n")
 
-    def describe(self, target: data.Target, rows: list[Row], examples: list[Example]) -> None:
+    def note_outputs(self, target: data.Target, rows: list[Row], examples: list[Example]) -> None:
         """Note all that decoding needs to know of the training rows."""
         notation = replace(target.notation, longest_output=max(len(example.target) for example in examples))
         if notation.lfs:

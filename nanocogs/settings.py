@@ -32,6 +32,7 @@ class Recipe:
     weight_decay: float = 0.0
     clip: float | None = 1.0  # the gradient's largest norm
     keep: str = "best"  # the weights that did best on dev, or the "last"
+    from_pretrained: bool = False  # for a language model. A parser has Settings.init
     title: str | None = None  # such as "converged", if it has one
 
     def steps(self, examples: int) -> int:
@@ -120,7 +121,7 @@ class Settings:
     @property
     def is_pretrained(self) -> bool:
         """Whether it starts from the weights of `model`."""
-        return self.init == "pretrained" or self.recipe.title in ("pretrained", "continued")
+        return self.init == "pretrained" or self.recipe.from_pretrained
 
 
 def _with(old: Any, new: T, names: frozenset[str]) -> T:

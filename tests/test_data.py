@@ -217,4 +217,4 @@ def test_words_are_cut_at_punctuation_and_never_at_a_vowel_sign():
     ],
 )
 def test_only_text_whose_punctuation_stands_apart_is_split(sentences, inputs):
-    assert data.describe([Row(sentence, "x", "all") for sentence in sentences]).inputs == inputs
+    assert data.notation_of([Row(sentence, "x", "all") for sentence in sentences]).inputs == inputs

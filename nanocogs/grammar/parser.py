@@ -101,7 +101,7 @@ class Parser(parsing.AnyParser):
             notice(f"only the {len(found):,} likeliest readings are listed")
         return list(found.values())
 
-    def blame(self, verdict: Verdict) -> Verdict:
+    def with_cause(self, verdict: Verdict) -> Verdict:
         if verdict.cause and not verdict.prediction:
             return verdict._replace(cause="no parse")
         if any(exact_match(verdict.row.lf, reading["lf"]) for reading in self._readings_if_missed(verdict)):

@@ -43,9 +43,9 @@ class State:
     values: Tensor
     bias: Tensor  # (B, tokens so far): hides a source's padding
 
-    def move(self, sources: Tensor, slots: Tensor) -> None:
+    def move(self, from_slots: Tensor, to_slots: Tensor) -> None:
         for tensor in self.h, self.keys, self.values, self.bias:
-            tensor[slots] = tensor[sources]
+            tensor[to_slots] = tensor[from_slots]
 
 
 def block(inputs: int, outputs: int, dropout: float) -> nn.Module:

@@ -181,7 +181,7 @@ class Parser(evaluate.Parser):
         for group in data.by_length(lengths, max_tokens):
             yield [sentences[i] for i in group]
 
-    def blame(self, verdict: Verdict) -> Verdict:
+    def with_cause(self, verdict: Verdict) -> Verdict:
         return verdict
 
     def review(self, score: Score) -> Score:

@@ -32,9 +32,9 @@ class State:
     bias: Tensor  # (B, 1, S)
     hidden: Tensor  # (B, layers, 2, D): each layer's h and c
 
-    def move(self, sources: Tensor, slots: Tensor) -> None:
+    def move(self, from_slots: Tensor, to_slots: Tensor) -> None:
         for tensor in self.memory, self.bias, self.hidden:
-            tensor[slots] = tensor[sources]
+            tensor[to_slots] = tensor[from_slots]
 
 
 class Layer(nn.Module):

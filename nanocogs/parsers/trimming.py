@@ -144,9 +144,9 @@ class Narrowed:
         self.cache = self.model.begin(source, max_length)
         return self
 
-    def move(self, sources: Tensor, slots: Tensor) -> None:
-        self.cache.move(sources, slots)
-        self.bias[slots] = self.bias[sources]
+    def move(self, from_slots: Tensor, to_slots: Tensor) -> None:
+        self.cache.move(from_slots, to_slots)
+        self.bias[to_slots] = self.bias[from_slots]
 
     def step(self, ids: Tensor, _: object) -> Tensor:
         logits = self.model.step(ids, self.cache)  # (rows, T, V)

@@ -25,7 +25,7 @@ DEFAULT_MODELS = {"t5": t5_load.T5_NAMES["small"], "gpt2": "distilbert/distilgpt
 def settings_of(given: Given, titles: list[str]) -> Settings:
     """`titles` are those of --recipe."""
     arch = given["arch"]
-    recipe = CBR_RECIPE if arch == "cbr" else Recipe(title="pretrained")
+    recipe = CBR_RECIPE if arch == "cbr" else Recipe(from_pretrained=True, title="pretrained")
     if set(titles) - {recipe.title}:
         raise UserError(f"--arch {arch} has only the recipe `{recipe.title}`")
     if arch != "cbr":
