@@ -1,11 +1,12 @@
 """Faster ways to compute what PyTorch's plain layers and functions do. `accelerate`, at the end, puts them in a model.
 
-Only PyTorch's own code is replaced, and never a line of model.py. So whatever you change there still runs.
+Only PyTorch's own code is replaced, and never a line of model.py. So whatever you change there still runs. Under
+torch.compile, which makes its own kernels, all of this steps aside.
 """
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from model import Attention, FeedForward, Model
@@ -57,7 +59,8 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(x, self.p) if self.training and 0 < self.p < 1 and x.is_cpu else super().forward(x)
+        gains = self.training and 0 < self.p < 1 and x.is_cpu and not is_compiling()
+        return dropout(x, self.p) if gains else super().forward(x)
 
 
 def attention(*inputs: Any, **options: Any) -> Tensor:
@@ -101,7 +104,13 @@ def product_type(device: torch.device) -> torch.dtype:
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and torch.is_autocast_enabled("cpu") and self.weight is not None and self.eps:
+        if (
+            x.is_cpu
+            and torch.is_autocast_enabled("cpu")
+            and self.weight is not None
+            and self.eps
+            and not is_compiling()
+        ):
             return RoundedNorm.apply(x, self.weight, self.eps)
         y = super().forward(x)
         return y.to(product_type(x.device)) if torch.is_autocast_enabled(x.device.type) else y  # not in each product
@@ -156,6 +165,8 @@ def fixed_weights(prepared: Prepared, device: torch.device) -> Iterator[None]:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if is_compiling():
+        return F.linear(x, weight, bias)
     prepared = _PREPARED.get()
     if prepared is not None and isinstance(weight, nn.Parameter) and x.dtype != torch.float64:
         dtype = product_type(x.device)
@@ -227,9 +238,13 @@ class FasterFunctions(TorchFunctionMode):
         return FUNCTIONS.get(function, function)(*args, **kwargs or {})
 
 
+def faster_functions(wanted: bool = True) -> AbstractContextManager:
+    return FasterFunctions() if wanted and not is_compiling() else nullcontext()
+
+
 class FasterAttention(Attention):
     def forward(self, x: Tensor, k: Tensor, *others: Any, **named: Any) -> Tensor:
-        with FasterFunctions() if fused_is_slow(x, k) else nullcontext():
+        with faster_functions(fused_is_slow(x, k)):
             return super().forward(x, k, *others, **named)
 
 
@@ -239,11 +254,11 @@ class Faster:
     guess_tokens: int
 
     def forward(self: Model, *inputs: Any, **named: Any) -> Tensor:
-        with FasterFunctions() if self.embedding.weight.is_cpu else nullcontext():
+        with faster_functions(self.embedding.weight.is_cpu):
             return cast(Model, super()).forward(*inputs, **named)
 
     def logits(self, *inputs: Any, **named: Any) -> Tensor:
-        with FasterFunctions():
+        with faster_functions():
             logits = cast(Model, super()).logits(*inputs, **named)
         if logits.dtype == torch.float16 and not torch.is_grad_enabled() and not logits.isfinite().all():
             raise FloatingPointError("the model overflows in fp16")  # in training, the loss shows that

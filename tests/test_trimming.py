@@ -63,6 +63,11 @@ def test_it_reads_any_token_writes_the_codecs_ids_and_saves_whole_tables(models)
     torch.testing.assert_close(trimmed.state_dict(), plain.state_dict())
 
 
+def test_the_faster_layers_and_the_trimming_step_aside_for_torch_compile(models):
+    trimmed, plain = models
+    torch.testing.assert_close(torch.compile(trimmed, fullgraph=True, backend="eager")(BATCH), plain(BATCH))
+
+
 def test_an_embedding_that_was_frozen_stays_so():
     model = T5(T5Config(50, 16, 4, 32, 1, 1, 2))
     model.embedding.requires_grad_(False)

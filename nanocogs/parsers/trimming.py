@@ -32,6 +32,7 @@ class Table(nn.Embedding):
         kept = torch.tensor(tokens, device=whole.device)
         rows = kept.new_full((len(whole),), -1).index_copy(0, kept, torch.arange(len(kept), device=whole.device))
         table.__class__ = Table
+        table.weight.grad = None
         table.weight.data = whole[kept]
         for name, tensor in ("tokens", kept), ("rows", rows), ("whole", whole):
             table.register_buffer(name, tensor, persistent=False)
@@ -39,6 +40,11 @@ class Table(nn.Embedding):
     def forward(self, ids: Tensor) -> Tensor:
         rows = self.rows[ids]
         return torch.where(rows[..., None] >= 0, super().forward(rows.clamp(min=0)), self.whole[ids])
+
+    def widen(self, logits: Tensor) -> Tensor:
+        """From a column for each row of `weight` to one for each token. In fp32, since fp16 cannot hold NEG_INF."""
+        some = logits.float()
+        return some.new_full((*some.shape[:-1], len(self.rows)), NEG_INF).index_copy_(-1, self.tokens, some)
 
     def _save_to_state_dict(self, state: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
         state[f"{prefix}weight"] = self.whole.index_copy(0, self.tokens, self.weight.detach())
@@ -68,9 +74,7 @@ class Logits(Tensor):
 
     def widened(self) -> Tensor:
         if self.table is not None:
-            some = self.computed.float()  # fp16 cannot hold NEG_INF
-            wide = some.new_full((*some.shape[:-1], len(self.table.rows)), NEG_INF)
-            self.computed = wide.index_copy_(-1, self.table.tokens, some)
+            self.computed = self.table.widen(self.computed)
             self.table = None
         return self.computed
 
@@ -92,7 +96,8 @@ class Logits(Tensor):
 
 class Trimmed:
     def logits(self: Model, *inputs: Any, **named: Any) -> Tensor:
-        return Logits.of(cast(Model, super()).logits(*inputs, **named), self.embedding)
+        some = cast(Model, super()).logits(*inputs, **named)
+        return self.embedding.widen(some) if torch.compiler.is_compiling() else Logits.of(some, self.embedding)
 
 
 def _tables(model: Model) -> dict[str, nn.Embedding]:
