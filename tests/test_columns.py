@@ -17,7 +17,7 @@ import evaluate
 import train_seq2seq
 from nanocogs.cli import Flags, command
 from nanocogs.files import Format, tsv
-from nanocogs.results import VERDICT_COLUMNS
+from nanocogs.scores import VERDICT_COLUMNS
 from nanocogs.surprisal import command as surprisal
 
 THINGS = [(t, c) for t in "boats songs farms mills parks".split() for c in "name size age owner".split()]

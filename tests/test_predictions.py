@@ -10,11 +10,11 @@ import pytest
 from conftest import CASES, ROOT, args, outside_check, real, write_verdicts
 
 from data import Row
-from nanocogs import downloads, results
+from nanocogs import downloads
 from nanocogs.cli import UserError
 from nanocogs.datasets import builtin, joining
 from nanocogs.files import tsv
-from nanocogs.scores import Verdict
+from nanocogs.scores import VERDICT_COLUMNS, Verdict
 
 GOLD = [
     ("A heron yawned .", "heron ( x _ 1 ) AND yawn . agent ( x _ 2 , x _ 1 )", "plain"),
@@ -363,7 +363,7 @@ def test_verdicts_come_back_as_they_were(tmp_path):
 
 
 def test_verdicts_may_have_further_columns(tmp_path):
-    header = [*results.VERDICT_COLUMNS, "decoding", "weights", "code"]
+    header = [*VERDICT_COLUMNS, "decoding", "weights", "code"]
     (path := tmp_path / "v.tsv").write_text(
         tsv([header, ["less five", "'- 5", "'- 5", "all", 1, "", "greedy", "a1", "b2"]])
     )
