@@ -31,12 +31,14 @@ class Format:
     roles: str | None = None  # the value of --columns
     shared: bool = False  # whether `roles` may be meant for another file of the command
     parallel: str | None = None  # such as "en,de": what differs between the names of a file of sources and of targets
+    table: str | None = None  # its key, in JSON that holds several
 
     @staticmethod
     def add_flags(flags: argparse.ArgumentParser) -> None:
         add = flags.add_argument_group("for a file of your own that is refused (docs/data.md)").add_argument
         add("--columns", metavar="ROLE=COLUMN,...", help="such as sentence=question,gold=2")
         add("--parallel", metavar="SOURCE,TARGET", help="two files' names, or the parts that differ, such as en,de")
+        add("--table", metavar="KEY", help="which to read, of several tables in one JSON file")
         add("--encoding", help="for a file that is not UTF-8 or UTF-16, such as cp1252")
         add("--delimiter", choices=("tab", "comma", "semicolon", "space", "none"), help="what separates cells")
         add("--quotes", choices=("csv", "literal"), help='whether " wraps a cell or is plain text')

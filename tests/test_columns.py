@@ -30,9 +30,10 @@ DB = [f"{t}_db" for t, _ in THINGS]
 SCHEMA = [f"CREATE TABLE {t} (name TEXT, size INT)" for t, _ in THINGS]
 WHY = [f"It asks for one column, number {i}." for i in range(20)]
 N = list(range(20))
+SUMS = [str(3 * i + 5) for i in N]
 YES = ["yes" if i % 4 else "no" for i in N]
 ORDER = random.Random(0).sample(N, 20)
-FLAGS = "columns|parallel|delimiter|quotes|good|by|order|join|split|encoding"
+FLAGS = "columns|parallel|delimiter|quotes|good|by|order|join|split|encoding|table|target-at"
 OFFER = re.compile(rf"""--(?:{FLAGS}) (?:(?:'[^']*'|"'")+|\S*[^\s;,])""")  # a flag and its value, as a message has them
 
 
@@ -151,6 +152,8 @@ PAIRS = {  # name: text, sentences, gold
     "no_input.json": (json.dumps(records(instruction=S, input=[""] * 20, output=SQL)), S, SQL),
     "completions.jsonl": (jsonl(prompt=S, completion=G), S, G),
     "chat.jsonl": (jsonl(messages=CHAT), S, G),
+    "by_sentence.json": (json.dumps(dict(zip(S, G, strict=True))), S, G),
+    "equations.tsv": (table("", [f"is x = {i}" for i in N], YES), [f"is x = {i}" for i in N], YES),
     "remarks.tsv": (table("input,output,comment", S, G, WHY), S, G),
     "sure_names.tsv": (table("sentence,gloss,lf", S, PROSE, G), S, G),
     "tokens.jsonl": (jsonl(src=tokens(S), tgt=tokens(G)), S, G),
@@ -169,7 +172,12 @@ PAIRS = {  # name: text, sentences, gold
     "r.txt": (r_table("nl,mr", S, [f'say "{g}"' for g in G]), S, [f'say "{g}"' for g in G]),
     "r_unquoted.tsv": ("nl\tmr\n" + table("", [i + 1 for i in N], S, G), S, G),
 }
+TYPED = [[["Keyword", word, []] for word in query] for query in tokens(SQL)]
 PAIRS_THAT_ASK = {
+    "squall.json": (json.dumps(records(nt=[f"nt-{i}" for i in N], nl=tokens(S), tgt=N, sql=TYPED)), S, SQL),
+    "answer_last.tsv": (table("", S, DB, SUMS), S, SUMS),
+    "splits.json": (json.dumps({"test": records(nl=S, mr=SQL), "train": records(nl=S, mr=G)}), S, G),
+    "one_word_output.csv": (commas("input,output,derivation", S, YES, G), S, YES),
     "alpaca.json": (json.dumps(records(instruction=S, input=SOME, output=SQL)), both(S, SOME), SQL),
     "short_instructions.csv": (
         commas("task,input,output", [t for t, _ in THINGS], ASK, SQL),
@@ -244,13 +252,6 @@ def test_a_run_remembers_its_parallel_files(tmp_path, small_t5, score):
     assert result["overall"]["total"] == 4 and "changed" not in result["caveat"]
 
 
-def test_squalls_typed_tokens(outcomes):
-    typed = [[["Keyword", word, []] for word in query] for query in tokens(SQL)]
-    text = json.dumps(records(nt=[f"nt-{i}" for i in N], nl=tokens(S), nl_pos=tokens(ACTS), tgt=PROSE, sql=typed))
-    _, (out,) = outcomes(print_pairs, {"a.json": text}, ["--data", "a.json", "--columns", "sentence=nl,gold=sql.*.1"])
-    assert json.loads(out) == list(map(list, zip(S, SQL, strict=True)))
-
-
 @pytest.mark.parametrize(
     "name,count,first",
     [
@@ -280,7 +281,10 @@ LM_EVAL |= dict(
     resps=[[[p]] for p in P], filtered_resps=[[p] for p in P], doc_hash=[f"a{i}f3" for i in N], exact_match=N
 )
 BATCH = [
-    {"status_code": 200, "body": {"model": "m-1", "choices": [{"message": {"role": "assistant", "content": p}}]}}
+    {
+        "status_code": 200,
+        "body": {"model": "m-1", "choices": [{"index": 0, "message": {"role": "assistant", "content": p}}]},
+    }
     for p in P
 ]
 PREDICTIONS = {  # name: text, and any file of gold
@@ -316,7 +320,12 @@ PREDICTIONS = {  # name: text, and any file of gold
     "single_words.tsv": (table("", [t + c for t, c in THINGS], G, P), {}),
     "expected_apart.csv": (commas("input,output,expected,correct", S, P, G, YES), GOLD),
     "gold_sql.csv": (commas("db_id,question,output,gold_sql", DB, S, PSQL, SQL), {}),
-    "any_names.csv": (commas("frage,soll,ist", S, G, P), {}),
+    "by_sentence.json": (json.dumps({S[i]: P[i] for i in ORDER}), GOLD),
+    "timed.jsonl": (jsonl(ORDER, question=S, response=P, time=[f"2024-05-01 10:{i:02}:11" for i in N]), GOLD),
+    "actual.csv": (commas("Source Text,Generated Text,Actual Text", S, P, G), {}),
+    "answer_and_output.csv": (commas("question,answer,output", S, N, [i if i % 4 else -1 for i in N]), {}),
+    "scored_labels.tsv": (table("", ["yes"] * 20, [i / 21 for i in N]), {"gold.tsv": table("", S, YES)}),
+    "labels_and_category.tsv": (table("", S, ["yes"] * 20, DB, order=ORDER), {"gold.tsv": table("", S, YES, DB)}),
     "pred_label.csv": (commas("text,target,pred_label,generation", S, G, YES, P), {}),
     "with_prompt.jsonl": (jsonl(input=S, prompt=WHY, output=G, prediction=P), {}),
     "with_reasons.csv": (commas("sentence,gold,prediction,thoughts", S, G, P, WHY), {}),
@@ -350,6 +359,11 @@ PREDICTIONS = {  # name: text, and any file of gold
     "targets.txt": (lines(P), {"test.trg": lines(G), "test.src": lines(S)}),
 }
 PREDICTIONS_THAT_ASK = {
+    "any_names.csv": (commas("frage,soll,ist", S, G, P), {}),
+    "labels_last.tsv": (table("", S, ["yes"] * 20, YES), {"gold.tsv": table("", S, YES)}),
+    "sums.txt": (lines(missed(SUMS)), {"gold.tsv": table("", S, DB, SUMS)}),
+    "gold_in_category.txt": (lines(missed(DB)), {"gold.tsv": table("", S, G, DB)}),
+    "ids_as_prediction.jsonl": (jsonl(prediction=[i / 7 for i in N], best=P), GOLD),
     "alpaca.txt": (lines(PSQL), {"gold.json": json.dumps(records(instruction=S, input=SOME, output=SQL))}),
     "raw_output.jsonl": (jsonl(input=S, soll=G, output=P, prediction=P), {}),
     "two_systems.csv": (commas("sentence,gold,pred_small,pred_base", S, G, G, P), {}),
@@ -429,7 +443,26 @@ def test_a_raw_reply_is_not_taken_for_gold(outcomes, monkeypatch, tmp_path, head
     files = {f"recogs_v1/{split}.tsv": table("", PROSE, SQL, DB) for split in ("train", "dev", "test")}
     files |= {"recogs_v1/gen.tsv": table("", S, G, DB), "a.csv": commas(header, S, [f"It is {p}" for p in P], P)}
     asked, outs = outcomes(evaluate.main, files, ["--json", "--predictions", "a.csv"])
-    assert counts(outs[-1]) == (15, 20) and asked == asks
+    assert (15, 20) in map(counts, outs) and asked == asks
+
+
+@pytest.mark.parametrize("header", ["", "input,output,mine"])
+def test_a_model_that_says_one_word_does_not_get_the_score_of_gold(outcomes, header):
+    files = GOLD | {"a.tsv": table(header, S, G, ["the"] * 20)}
+    asked, outs = outcomes(evaluate.main, files, ["--json", "--predictions", "a.tsv", "--gold", "gold.tsv"])
+    assert asked and sorted(map(counts, outs)) == [(0, 20), (20, 20)]
+
+
+def test_a_label_beside_lfs_is_their_category(outcomes):
+    files = {"a.tsv": table("sentence,gold,prediction,label", S, G, P, DB)}
+    asked, (out,) = outcomes(evaluate.main, files, ["--json", "--predictions", "a.tsv"])
+    assert not asked and set(json.loads(out)["categories"]) == set(DB)
+
+
+def test_gold_that_looks_like_sentences_can_be_vouched_for(outcomes):
+    files = {"gold.txt": lines(PROSE), "a.txt": lines(P)}
+    asked, (out,) = outcomes(evaluate.main, files, ["--json", "--predictions", "a.txt", "--gold", "gold.txt"])
+    assert asked and counts(out) == (0, 20)
 
 
 def test_sentences_under_any_ending_are_not_taken_for_gold(tmp_path, fails):
@@ -510,6 +543,7 @@ STIMULI = {  # name: the clean file that has the same bits, and text
     "cloze.csv": ("short", commas("context,word,cloze", OPENING, ARE, N)),
 }
 STIMULI_THAT_ASK = {
+    "numbered_texts.csv": ("sentences", commas("text,Satz", N, GOOD)),
     "context.csv": ("sentences", commas("context,sentence", OPENING, [f"are {c}." for _, c in THINGS])),
     "two_texts.csv": ("sentences", commas("item,Frage,Satz", N, S, GOOD)),
     "labelled.txt": ("sentences", lines(f"{i}; {good}" for i, good in enumerate(GOOD))),
@@ -564,10 +598,27 @@ def test_stored_stimuli(outcomes, gpt2, flag, name, cells):
     assert cells in out and not asked
 
 
-@pytest.mark.parametrize("sentences", [["The dog saw the dog.", "A dog sat."], ["The dogs ran.", "A dog sat."]])
-def test_a_target_whose_place_is_unclear_is_refused(gpt2, tmp_path, fails, sentences):
-    (tmp_path / "a.tsv").write_text(table("sentence,target", sentences, ["dog"] * 2, order=range(2)))
-    assert "a.tsv:2: the target is in" in fails(surprisal.main, "--run", gpt2, "--probes", tmp_path / "a.tsv")
+@pytest.mark.parametrize(
+    "sentences,readings",
+    [
+        (
+            ["A dog saw a dog", "A dog sat"],
+            [
+                ["A [MASK] saw a dog", "A [MASK] sat"],
+                ["A dog saw a [MASK]", "A [MASK] sat"],
+                ["A dog saw a dog [MASK]", "A dog sat [MASK]"],
+            ],
+        ),
+        (["She fed the", "A dog saw a"], [["She fed the [MASK]", "A dog saw a [MASK]"]]),
+    ],
+)
+def test_a_target_whose_place_is_unclear_is_asked_about(outcomes, gpt2, sentences, readings):
+    def run(sentences):
+        files = {"a.tsv": table("sentence,target", sentences, ["dog"] * 2, order=range(2))}
+        asked, outs = outcomes(surprisal.main, files, ["--run", gpt2, "--probes", "a.tsv"])
+        return asked, list(map(bits, outs))
+
+    assert run(sentences) == (True, [run(reading)[1][0] for reading in readings])
 
 
 def test_stars_are_scored_as_written_on_request(outcomes, gpt2):

@@ -235,7 +235,6 @@ def test_what_is_left_out_is_said_once(tmp_path, capsys):
         ("a.csv", ",0\n0,A fox ran.\n1,It fell.", "2"),
         ("a.tsv", "ab01\t1\t\tA fox ran.\nab01\t0\t*\tIt fell.", "4"),
         ("a.txt", "1\ttarget\tA fox ran.\n2\tfiller\tIt fell.", "3"),
-        ("a.tsv", "text\tplace\tregion\n3\t1\tA fox ran.\n3\t2\tIt fell.", "region"),
         ("a.json", '[{"n": 1, "a": [{"said": "A fox ran."}]}, {"n": 2, "a": [{"said": "It fell."}]}]', "a.0.said"),
     ],
 )

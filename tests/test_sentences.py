@@ -120,6 +120,7 @@ def test_the_corrected_column_is_what_the_flag_and_the_api_give(gpt2, flags, cap
         ("text,token/3,It/3,is/3,here.", "--by text --columns sentence=token"),
         ("1,0,It/1,1,is/1,2,here.", "--by 1 --columns sentence=3"),
         ("word/It/is/here.", "--by="),
+        ("item_number,region_number,content/1,1,It/1,2,is/1,3,here.", "--by item_number"),
         ("Text_ID,Word_Number,Word_In_Sentence_Number,Word,Word_Cleaned/1,1,1,It,it/1,2,2,is,is/1,3,1,here.,here", ""),
         ("Text_ID,word_id,word/1,1,It/1,2,is/1,3,here./2,4,So/2,5,what?", ""),
         ("Text_ID,region,word/1,1,It/1,1,is/1,3,here.", ""),

@@ -13,7 +13,17 @@ import data
 from data import OLD_GEN, Row, Source
 from nanocogs.cli import UserError, counted, notice
 from nanocogs.datasets import pairs, reader, roles
-from nanocogs.datasets.columns import FORMAL, NUMBERS, Columns, Job, Named, called, counts_rows, likeness, row_number
+from nanocogs.datasets.columns import (
+    FORMAL,
+    NUMBER,
+    Columns,
+    Job,
+    Named,
+    called,
+    counts_rows,
+    kind,
+    row_number,
+)
 from nanocogs.datasets.reader import AUTO, NAMES, Table, plain
 from nanocogs.files import Format
 from nanocogs.scores import VERDICT_COLUMNS, Verdict
@@ -21,6 +31,7 @@ from nanocogs.scores import VERDICT_COLUMNS, Verdict
 Answers = dict[int, str]  # a row's place in gold -> its prediction
 JOB = Job((*NAMES, "index"), ["prediction"])
 SCORED = "gen", "test", "dev"
+_NAME_GOLD = "Name its gold with --gold, --data or --split"
 _WHOLE = re.compile(r"^\d+$")
 
 
@@ -42,7 +53,7 @@ def join(path: Path, given: Format, gold_file: Path | None, data_name: str | Non
     if not (gold_file or data_name or split):
         columns = _filled(table, roles.settle(table, given, JOB, named))
         if "gold" in columns:
-            return _with_own_gold(table, columns)
+            return _with_own_gold(table, given, columns)
 
     for_gold = given
     if given.delimiter == "none" and not (gold_file and reader.suffix(gold_file) not in (".tsv", ".csv", ".jsonl")):
@@ -59,9 +70,10 @@ def join(path: Path, given: Format, gold_file: Path | None, data_name: str | Non
         table = _with_any_header(table, splits)
     table, columns = _beside_gold(table, given, named, [row for rows in splits.values() for row in rows])
     roles.announce(table, columns)
-    split = _best_split(splits, table, columns)
+    split = _best_split(splits, table, given, columns)
     source = pairs.describe_file(gold_file, given) if gold_file else dataset.describe(split, trained_on=False)
     joined = _joined(table, given, named, columns, splits[split], source)
+    _refuse_all_wrong(table, given, columns, joined, gold_table if gold_file else None)
     is_reordered = [joined.answers[i] for i in sorted(joined.answers)] != table.column(columns["prediction"])
     if gold_file and "sentence" in columns and "sentence" in gold_columns and is_reordered:
         pairs.refuse_conflicts(gold_table, for_gold, gold_columns)
@@ -73,13 +85,14 @@ def _joined(table: Table, given: Format, named: Named, columns: Columns, gold: l
     outputs = table.column(columns["prediction"])
     if are_lines and not given.quotes and _quoted_as_csv(outputs) != _quoted_as_csv([row.lf for row in gold]):
         raise UserError(f"{table.path} or its gold is quoted as in CSV; pass --quotes csv, or --quotes literal")
-    if "gold" in columns and "prediction" not in named:
-        _refuse_swapped(table, given, columns, gold)
     if "sentence" in columns and gold[0].sentence:
-        return Joined(gold, source, *_by_sentence(table, given, columns, gold))
-    joined = Joined(gold, source, _in_order(table, given, columns, len(gold)))
-    if "index" not in named and "sentence" not in named:
-        _refuse_another_order(table, given, columns, joined)
+        joined = Joined(gold, source, *_by_sentence(table, given, columns, gold))
+    else:
+        joined = Joined(gold, source, _in_order(table, given, columns, len(gold)))
+        if "index" not in named and "sentence" not in named:
+            _refuse_another_order(table, given, columns, joined)
+    if "prediction" not in named:
+        _refuse_rivals(table, given, columns, joined)
     return joined
 
 
@@ -87,13 +100,15 @@ def _filled(table: Table, columns: Columns) -> Columns:
     return {role: i for role, i in columns.items() if role == "prediction" or any(table.column(i))}
 
 
-def _with_own_gold(table: Table, columns: Columns) -> Joined:
+def _with_own_gold(table: Table, given: Format, columns: Columns) -> Joined:
     roles.announce(table, columns)
     notice("scoring against the file's own gold; --data, --split or --gold would use another")
     gold, source = pairs.rows_of(table, columns), pairs.describe_file(table.path)
     if any(row.category == "obj_pp_to_subj_pp" and "x _" in row.lf for row in gold):
         source = source.but(f"The file's gold may be from {OLD_GEN}; --data cogs has the corrected file.")
-    return Joined(gold, source, dict(enumerate(table.column(columns["prediction"]))))
+    joined = Joined(gold, source, dict(enumerate(table.column(columns["prediction"]))))
+    _refuse_all_wrong(table, given, columns, joined)
+    return joined
 
 
 def _gold_file(path: Path, given: Format) -> tuple[Table, Columns]:
@@ -108,7 +123,7 @@ def _gold_file(path: Path, given: Format) -> tuple[Table, Columns]:
     return table, columns
 
 
-def _best_split(splits: dict[str, list[Row]], table: Table, columns: Columns) -> str:
+def _best_split(splits: dict[str, list[Row]], table: Table, given: Format, columns: Columns) -> str:
     """The one that has most of the file's sentences, or else its number of rows."""
     if "sentence" in columns:
         sentences = {_loosely(cells[columns["sentence"]]) for _, cells in table.rows}
@@ -117,7 +132,8 @@ def _best_split(splits: dict[str, list[Row]], table: Table, columns: Columns) ->
         fits = {name: len(rows) in (len(table.rows), table.lines) for name, rows in splits.items()}
     best, *rivals = [name for name in fits if fits[name] == max(fits.values())]
     if rivals and (fits[best] or ("index" in columns and "sentence" not in columns)):
-        raise UserError(f"{table.path} fits several splits; say which, as in --split {best} or --split {rivals[0]}")
+        advice = f"Say which, as in --split {best} or --split {rivals[0]}{_or_own_gold(table, given, columns)}"
+        raise table.refusal("it fits several splits", advice)
     return best
 
 
@@ -130,23 +146,44 @@ def _quoted_as_csv(lines: list[str]) -> bool:
 
 
 def refuse_wrong_columns(path: Path, gold: list[Row], answers: Answers) -> None:
-    """Where no prediction is right, look for signs that either file has another layout than it was taken to have."""
-    texts = list(answers.values())
-    golds = {row.lf for row in gold}
-    others = {cell for row in gold for cell in (row.sentence, row.category) if cell}
-    bare = not gold[0].sentence
-    inputs = sum(text in others or (bare and gold[i].lf.endswith(f" {text}")) for i, text in answers.items())
-    are_labels = 2 * len(golds) <= len(gold) < 2 * len(set(texts)) and " " not in "".join(golds)
-    are_formal = 2 * sum(bool(FORMAL.search(text)) for text in texts) > len(texts)
-    signs = {
-        "all are numbers, unlike gold": all(map(NUMBERS.match, texts)) and not any(map(NUMBERS.match, golds)),
-        "many stand elsewhere in gold's rows": 3 * inputs > len(texts),
-        "gold is a few labels that none has": are_labels and golds.isdisjoint(data.words(" ".join(texts))),
-        "gold looks like sentences": bare and are_formal and not any(map(FORMAL.search, golds)),
+    """Where no prediction is right and gold has no sentences, its lines may be the sentences, or begin with them."""
+    are_formal = 2 * sum(bool(FORMAL.search(text)) for text in answers.values()) > len(answers)
+    is_prose = are_formal and not any(FORMAL.search(row.lf) for row in gold)
+    are_endings = 3 * sum(gold[i].lf.endswith(f" {text}") for i, text in answers.items()) > len(answers)
+    if not gold[0].sentence and (is_prose or are_endings):
+        advice = "name the file of outputs with --gold; or if gold holds no sentences, pass --columns sentence="
+        raise UserError(f"{path}: no prediction is right, and gold looks like sentences; {advice}")
+
+
+def _refuse_all_wrong(table: Table, given: Format, columns: Columns, joined: Joined, gold: Table | None = None) -> None:
+    """Where no prediction is even nearly right, look for signs of a wrong column in its file, or in `gold`'s."""
+    texts = [text.casefold() for text in joined.answers.values()]
+    golds = [joined.gold[i].lf.casefold() for i in joined.answers]
+    if given.roles or any(map(_are_close, texts, golds)):
+        return
+    rows = [cells for _, cells in gold.rows] if gold else joined.gold
+    elsewhere = {cell.casefold() for cells in rows for cell in cells if cell} - {
+        row.lf.casefold() for row in joined.gold
     }
-    for sign in filter(signs.get, signs):
-        advice = "check --gold, or number the right column, as in --columns gold=1 or --columns prediction=2"
-        raise UserError(f"{path}: no prediction is right, and {sign}; {advice}")
+    are_labels = 2 * len(set(golds)) <= len(golds) < 2 * len(set(texts)) and " " not in "".join(golds)
+    if all(map(NUMBER.match, texts)) and not any(map(NUMBER.match, golds)):
+        sign = "all are numbers, unlike gold"
+    elif 3 * sum(text in elsewhere for text in texts) > len(texts):
+        sign = "many stand elsewhere in gold's rows"
+    elif are_labels and not any(map(" ".join(texts).__contains__, set(golds))):
+        sign = "gold is a few labels that none has"
+    else:
+        return
+    flags = _offers(table, given, JOB, columns) + (_offers(gold, given, pairs.GOLD, {}) if gold else [])
+    raise table.refusal(f"no prediction is right, and {sign}", f"Say which column is meant with {' or '.join(flags)}")
+
+
+def _are_close(text: str, gold: str) -> bool:
+    return text == gold or pairs.gist(text) == pairs.gist(gold) != ""
+
+
+def _offers(table: Table, given: Format, job: Job, found: Columns) -> list[str]:
+    return [roles.flag(table, given, reading) for reading in roles.likeliest(table, job, found, job.needed)]
 
 
 def _refuse_another_order(table: Table, given: Format, columns: Columns, joined: Joined) -> None:
@@ -160,14 +197,23 @@ def _refuse_another_order(table: Table, given: Format, columns: Columns, joined:
         raise table.refusal("its rows seem to be in another order than gold's", advice)
 
 
-def _refuse_swapped(table: Table, given: Format, columns: Columns, gold: list[Row]) -> None:
-    """Where only their order tells the file's gold from its predictions, its gold must be gold's."""
-    golds = {data.squeeze(row.lf) for row in gold}
-    places = columns["prediction"], columns["gold"]
-    predicted, own = (sum(data.squeeze(cell) in golds for cell in table.sample(place)) for place in places)
-    if own < max(predicted, 0.9 * len(table.sample(0))) and not called(table, JOB, "prediction", places[:1]):
-        flags = [roles.flag(table, given, {"prediction": place}) for place in places]
-        raise table.refusal("two columns may be the prediction", f"Say which with {' or '.join(flags)}")
+def _refuse_rivals(table: Table, given: Format, columns: Columns, joined: Joined) -> None:
+    """Predictions that no name vouches for may be the file's copy of gold, beside the real ones."""
+    place = columns["prediction"]
+    if called(table, JOB, "prediction", [place]):
+        return
+    squeezed = [list(map(data.squeeze, table.sample(i))) for i in range(table.width)]
+    golds = {data.squeeze(row.lf) for row in joined.gold}
+    categories = {data.squeeze(row.category) for row in joined.gold}
+    is_perfect = all(data.squeeze(text) == data.squeeze(joined.gold[i].lf) for i, text in joined.answers.items())
+    for other, cells in enumerate(squeezed):
+        is_known = other in (columns.get("sentence"), columns.get("index")) or set(cells) <= categories
+        is_unlike = kind(table, other) == "numbers" != kind(table, place)
+        scores_otherwise = is_perfect and cells != squeezed[place] and not is_known and not is_unlike
+        is_no_gold = other == columns.get("gold") and sum(cell in golds for cell in cells) < 0.9 * len(cells)
+        if scores_otherwise or is_no_gold:
+            flags = [roles.flag(table, given, {"prediction": one}) for one in (place, other)]
+            raise table.refusal("two columns may be the prediction", f"Say which with {' or '.join(flags)}")
 
 
 # ---------------------------------------------------------------- what ties a prediction to its row of gold
@@ -223,7 +269,7 @@ def _index(table: Table, named: Named, columns: Columns) -> Columns:
     """Numbers that count the rows; or any whole numbers under an index's name, or first in a row."""
     free = [place for place in range(table.width) if place not in columns.values() and "index" not in named]
     for place in reversed(called(table, JOB, "index", free)) if table.header else free:
-        may_skip = table.header or (place == 0 and "prediction" not in named)
+        may_skip = not table.depth(place) if table.header else (place == 0 and "prediction" not in named)
         is_whole = may_skip and table.holds(place, _WHOLE, share=0.99)
         if is_whole or (counts_rows(table, place) and not table.holds(place, re.compile(" "))):
             return {"index": place}
@@ -247,7 +293,9 @@ def _in_order(table: Table, given: Format, columns: Columns, count: int) -> Answ
         if (start and count not in numbers) or len(valid) < len(numbers):
             cause = f"its index does not number each row once, from 0 or 1, among gold's {count:,}"
             flag = roles.flag(table, given, {"prediction": columns["prediction"]}, index="")
-            raise table.refusal(cause, f"Check --split; or if the rows are in gold's order, pass {flag}")
+            raise table.refusal(
+                cause, f"{_NAME_GOLD}{_or_own_gold(table, given, columns)}; or to join by order, pass {flag}"
+            )
         return {number - start: output for number, output in zip(numbers, outputs, strict=True)}
     if len(outputs) == count:
         return dict(enumerate(outputs))
@@ -257,17 +305,16 @@ def _in_order(table: Table, given: Format, columns: Columns, count: int) -> Answ
         by_line = {line - 1 - bool(table.header): cells[0] for line, cells in table.rows}
         return dict.fromkeys(range(count), "") | by_line
     cause = f"it has {counted(len(outputs), 'prediction')} and no sentences to join them by, but gold has {count:,}"
-    raise table.refusal(cause, _other_gold(table, given, columns))
+    raise table.refusal(cause, _NAME_GOLD + _or_own_gold(table, given, columns))
 
 
-def _other_gold(table: Table, given: Format, columns: Columns) -> str:
-    advice = "Name its gold with --gold, --data or --split"
-    others = [place for place in range(table.width) if place != columns["prediction"]]
-    if not others or "gold" in columns:
-        return advice
-    place = max(others, key=lambda place: likeness(table, place, columns["prediction"]))
-    flag = roles.flag(table, given, {"gold": place, "prediction": columns["prediction"]})
-    return f"{advice}; or if the file has its own gold, pass none of them, and {flag}"
+def _or_own_gold(table: Table, given: Format, columns: Columns) -> str:
+    """The end of a refusal that another column, taken as gold, would settle."""
+    if table.width == 1 or "gold" in columns:
+        return ""
+    readings = roles.likeliest(table, JOB, columns, ["gold", "prediction"])[:2]
+    flags = " or ".join(roles.flag(table, given, reading) for reading in readings)
+    return f"; or if the file has its own gold, name no other, and pass {flags}"
 
 
 def _loosely(sentence: str) -> str:
@@ -298,7 +345,7 @@ def _by_sentence(table: Table, given: Format, columns: Columns, gold: list[Row])
                 del left[n]
     if not answers:
         flag = roles.flag(table, given, {"prediction": columns["prediction"]}, sentence="")
-        advice = f"{_other_gold(table, given, columns)}; or to join by order, pass {flag}"
+        advice = f"{_NAME_GOLD}{_or_own_gold(table, given, columns)}; or to join by order, pass {flag}"
         raise table.refusal("none of its sentences is in gold", advice)
     known = {_loosely(row.sentence) for row in gold} if left else set()
     repeated = sum(_loosely(row.sentence) in known for row in left.values())

@@ -1,6 +1,7 @@
 """JSON as a table: which values are its rows, and the cells of each."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,24 +14,26 @@ MAX_FIELDS = 200  # beyond this, fields that few rows have are left out, or the 
 _NO_TOKEN = re.compile(r"\S \S|\w\(.")
 
 
-def rows_in(path: Path, document: Any) -> list[Any]:
-    """An array; an object that wraps one; or an object of columns or of numbered rows, as pandas saves a table."""
+def rows_in(path: Path, document: Any, chosen: str | None) -> list[Any]:
+    """An array; an object that wraps one; or an object of columns; or one with a row for each id or sentence."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
-    if len(tables) > 1:
-        raise UserError(f"{path} holds several tables ({', '.join(tables)}): save each in a file of its own")
+    if len(tables) > 1 and chosen not in tables:
+        flags = " or ".join(f"--table {shlex.quote(key)}" for key in tables[:6])
+        raise UserError(f"{path} holds several tables: say which, as in {flags}")
     if tables:
-        return lists[tables[0]]
+        return lists[chosen if chosen in tables else tables[0]]
     if "columns" in lists and "data" in lists and all(isinstance(row, list) for row in lists["data"]):
         return [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]]
     columns = {key: dict(enumerate(value)) for key, value in lists.items()}
     columns = columns or {key: value for key, value in document.items() if _is_numbered(value)}
     if len({tuple(column) for column in columns.values()}) == 1:
         return [{key: column[row] for key, column in columns.items()} for row in next(iter(columns.values()))]
-    if _is_numbered(document):
-        return [{"id": key, "value": value} for key, value in document.items()]
+    if _is_numbered(document) or any(len(key.split()) > 3 for key in document):
+        name = "id" if _is_numbered(document) and " " not in "".join(document) else "sentence"
+        return [{name: key, "value": value} for key, value in document.items()]
     return [document]
 
 
@@ -45,6 +48,10 @@ def _fields(item: Any, path: str = "") -> Iterator[tuple[str, str | list[str]]]:
     elif isinstance(item, list) and path and len(item) > 1 and isinstance(item[0], int | float):
         yield path, str(item)
     elif isinstance(item, list | dict):
+        if path and len(item) > 1 and all(isinstance(part, list) for part in item):  # such as tokens with their types
+            for i, parts in enumerate(zip(*item, strict=False)):
+                if all(isinstance(part, str) for part in parts):
+                    yield f"{path}.*.{i}", " ".join(parts)
         for key, value in item.items() if isinstance(item, dict) else enumerate(item[:100]):
             yield from _fields(value, f"{path}.{key}" if path else str(key))
     elif item is not None or path.isdecimal():

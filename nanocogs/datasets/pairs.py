@@ -10,7 +10,7 @@ from data import OLD_GEN, Row, Source, has_lfs, share_of_lfs, squeeze, well_form
 from nanocogs import downloads
 from nanocogs.cli import UserError, counted, notice
 from nanocogs.datasets import reader, roles
-from nanocogs.datasets.columns import Columns, Job
+from nanocogs.datasets.columns import FULL_SENTENCE, Columns, Job, is_formal
 from nanocogs.datasets.reader import AUTO, Table
 from nanocogs.downloads import LOCKED, SPLITS
 from nanocogs.files import Format
@@ -18,6 +18,9 @@ from nanocogs.files import Format
 PARALLEL = "input,output in,out source,target src,tgt src,trg input,target inputs,targets encode,decode".split()
 _TABLES = "tsv", "csv", "jsonl", "json"
 _ROLES = "sentence", "gold", "category"
+_UNCUT = "parallel files", "SCAN's format"  # kinds of table whose columns are in no doubt
+PAIRS = Job(_ROLES, ["sentence", "gold"])
+GOLD = Job(_ROLES, ["gold"])
 
 
 def split_files(folder: Path, given: Format = AUTO) -> dict[str, Path]:
@@ -61,7 +64,9 @@ def describe_file(path: Path, given: Format = AUTO) -> Source:
 def read_rows(path: Path, given: Format = AUTO, bare: bool = False, quiet: bool = False) -> list[Row]:
     """With `bare`, sentences alone will do."""
     table, columns = read_pairs(path, given, ["sentence"] if bare else ["sentence", "gold"], quiet)
-    if not bare:
+    if bare:
+        _refuse_fragments(table, given, columns)
+    else:
         refuse_conflicts(table, given, columns)
     if "gold" in columns:
         return rows_of(table, columns)
@@ -89,7 +94,7 @@ def gist(output: str) -> str:
 
 def refuse_conflicts(table: Table, given: Format, columns: Columns) -> None:
     """Where most sentences have several outputs, their column is the wrong one, or is only part of the input."""
-    if table.kind in ("parallel files", "SCAN's format") or "sentence" in (given.roles or "").lower():
+    if table.kind in _UNCUT or "sentence" in (given.roles or "").lower():
         return
     outputs = defaultdict(list)
     for _, cells in table.rows:
@@ -99,11 +104,17 @@ def refuse_conflicts(table: Table, given: Format, columns: Columns) -> None:
     if has_lfs([Row("", group[0], "") for group in groups]):
         groups = [list(map(gist, group)) for group in groups]
     if 2 * sum(len(group) for group in groups if len(set(map(squeeze, group))) > 1) > sum(map(len, groups)):
-        others = [place for place in range(table.width) if place not in (columns["sentence"], columns["gold"])]
-        wholes = [roles.parts_of(table, [columns["sentence"], place]) for place in others[:3]]
-        pair = {role: columns[role] for role in ("sentence", "gold")}
-        flags = [roles.flag(table, given, pair, sentence=whole) for whole in wholes] + [roles.flag(table, given, pair)]
-        raise table.refusal("most sentences have several outputs", f"Pass {' or '.join(flags)} if that is meant")
+        raise roles.question(table, given, PAIRS, columns, "most sentences have several outputs")
+
+
+def _refuse_fragments(table: Table, given: Format, columns: Columns) -> None:
+    """Where sentences alone will do, what was taken for their gold may be the sentence, or the rest of it."""
+    if "gold" not in columns or table.header or given.roles or table.kind in _UNCUT:
+        return
+    ends_it = table.holds(columns["gold"], FULL_SENTENCE) and not table.holds(columns["sentence"], FULL_SENTENCE)
+    if not is_formal(table, columns["gold"]) and (ends_it or table.kind.startswith(("comma", "semicolon"))):
+        flags = [roles.flag(table, given, {"sentence": columns[role]}) for role in ("sentence", "gold")]
+        raise table.refusal("its sentences may be cut in two", f"Pass {' or '.join(flags)} or --delimiter none")
 
 
 def rows_of(table: Table, columns: Columns) -> list[Row]:

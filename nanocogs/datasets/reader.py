@@ -72,7 +72,11 @@ class Table:
     def name(self, place: int) -> str:
         """A column's plain name. In JSON that is the last key of its path."""
         name = self.header[place] if self.header else ""
-        return plain(name.rstrip(".0123456789").split(".")[-1] if self.depth(place) else name)
+        return plain(name.rstrip(".*0123456789").split(".")[-1] if self.depth(place) else name)
+
+    def is_called(self, place: int, names: str) -> bool:
+        """Whether a column's plain name fits this regular expression."""
+        return bool(self.header and re.fullmatch(names, self.name(place)))
 
     def depth(self, place: int) -> int:
         """How deep in JSON a column lies."""
@@ -165,7 +169,7 @@ def read_table(
     if start and start[0].startswith("```") and text.rstrip().endswith("\n```") and text.count("```") == 2:
         raise UserError(f"{path} is wrapped in a code fence: delete the two lines of ```, or pass --delimiter none")
     if start and (_JSON_ARRAY.match(text) or suffix(path) == ".jsonl" or any(map(_JSON_LINE.match, start))):
-        items = _json_items(path, text)
+        items = _json_items(path, text, given.table)
         return Table(path, "JSON", *json_tables.table(path, items, columns), items[-1][0])
     lines = lines_of(path, text)
     if any(map(_SCAN_LINE.match, start)):
@@ -329,14 +333,14 @@ def are_names(cells: list[str]) -> bool:
     return all(_NAME.fullmatch(cell) for cell in cells if cell)
 
 
-def _json_items(path: Path, text: str) -> list[tuple[int, Any]]:
+def _json_items(path: Path, text: str, key: str | None) -> list[tuple[int, Any]]:
     """Each row's JSON value, with its number. The file is one document, or has a value on each line."""
     number = 1
     items = []
     try:
         document, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
         if not text[end:].strip() and (suffix(path) != ".jsonl" or _JSON_ARRAY.match(text)):
-            rows = json_tables.rows_in(path, document)
+            rows = json_tables.rows_in(path, document, key)
             text = "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
         for number, line in enumerate(lines_of(path, text), 1):
             items += [(number, json.loads(line))] if line.strip() else []

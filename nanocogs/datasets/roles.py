@@ -1,14 +1,15 @@
 """--columns: what it says of a table, and the flag that a refusal offers. columns.py finds the roles that it leaves."""
 
-import re
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from fnmatch import fnmatchcase
+from functools import cache, partial
+from itertools import product, starmap
 from pathlib import Path
 
 from nanocogs.cli import UserError, counted, notice
-from nanocogs.datasets.columns import CALLED, Columns, Job, Named, Reading, kind
+from nanocogs.datasets.columns import CALLED, UNNAMED, Columns, Job, Named, Reading, is_formal, kind, likeness, rank
 from nanocogs.datasets.reader import DELIMITERS, NAMES, Table, plain, read_table
 from nanocogs.files import Format
 
@@ -78,54 +79,66 @@ def open_table(path: Path, given: Format, job: Job, numbers: bool = False) -> tu
 
 
 def _find(table: Table, column: str) -> tuple[Table, int | None]:
-    """A column such as a+b or sql.*.1 is made of several, with spaces between them, and is added to the table."""
-    if table.find(column) is not None or not re.search("[+*]", column):
+    """A column such as a+b is made of several, with spaces between them, and is added to the table."""
+    places = [table.find(part.strip()) for part in column.split("+")]
+    if table.find(column) is not None or None in places:
         return table, table.find(column)
-    places: list[int | None] = []
-    for part in column.split("+"):
-        matches = [place for place, name in enumerate(table.header or []) if "*" in part and fnmatchcase(name, part)]
-        places += matches or [table.find(part.strip())]
-    if None in places:
-        return table, None
     rows = [(line, [*cells, " ".join(filter(None, (cells[i or 0] for i in places)))]) for line, cells in table.rows]
     return replace(table, header=table.header and [*table.header, column], rows=rows), table.width
 
 
 def settle(table: Table, given: Format, job: Job, named: Named) -> Columns:
-    """The place of each role; or where the table has several readings, a refusal with the flags for the likeliest."""
+    """The place of each role, unless the table has several readings."""
     reading = Reading(table, job, named)
-    found, spare, doubt = reading.columns, reading.spare, reading.doubt
-    if not doubt:
-        return found
-    columns = {role: place for role, place in found.items() if role in ("gold", *job.needed)}
-    others = spare + sorted(set(reading.free) - set(spare), key=lambda place: reading.kinds[place] == "numbers")
-    others += [place for place in found.values() if place not in columns.values()]
-    missing = [role for role in job.needed if role not in columns]
-    if len(others) < len(missing):
-        raise table.refusal(doubt, f"If it is cut wrongly, pass {cuts(table)}; for two files, see --parallel")
-    columns |= dict(zip(missing, others, strict=False))
-    rivals = [place for place in spare or others if place not in columns.values()]
-    flags = [flag(table, given, columns)]
-    if spare and rivals and "sentence" in job.needed:
-        flags.append(flag(table, given, columns, sentence=parts_of(table, [columns["sentence"], rivals[0]])))
-    if len(columns) == 2 and (reading.ordered or not (spare or missing) or len(missing) == 2):
-        flags.append(flag(table, given, dict(zip(columns, reversed(columns.values()), strict=True))))
-    flags += [flag(table, given, columns | {role: place}) for place in rivals[:2] for role in missing or columns]
-    if "prediction" in columns and "gold" in columns and not job.gold_elsewhere:
-        flags.append(flag(table, given, {"prediction": columns["prediction"]}, gold=""))
+    if reading.doubt:
+        raise question(table, given, job, reading.columns, reading.doubt)
+    return reading.columns
+
+
+def question(table: Table, given: Format, job: Job, found: Columns, doubt: str) -> UserError:
+    """A refusal of the columns that were `found`, with a flag for each of the likeliest readings."""
+    if table.width < len(job.needed):
+        return table.refusal(doubt, f"If it is cut wrongly, pass {cuts(table)}; for two files, see --parallel")
+    has_own_gold = "prediction" in job.needed and not job.gold_elsewhere and table.width > 1
+    readings = likeliest(table, job, found, ["gold", "prediction"] if has_own_gold else job.needed)
+    flags = [flag(table, given, reading) for reading in readings]
+    if "sentence" in job.needed:
+        others = [i for i in range(table.width) if i not in readings[0].values() and kind(table, i) != "numbers"]
+        for other in sorted(others, key=lambda place: kind(table, place) != "text")[:2]:
+            whole = "+".join(map(table.label, sorted([readings[0]["sentence"], other])))
+            flags.insert(1, flag(table, given, readings[0], sentence=whole))
+    if has_own_gold:
+        flags += [flag(table, given, {"prediction": place}, gold="") for place in readings[0].values()]
     if table.may_be_data:
-        flags = [flags[0], flag(replace(table, header=None), given, columns)]
-    raise table.refusal(doubt, f"Say which, as in {' or '.join(flags)}")
+        flags.insert(1, flag(replace(table, header=None), given, readings[0]))
+    return table.refusal(doubt, f"Say which, as in {' or '.join(flags)}")
+
+
+def likeliest(table: Table, job: Job, found: Columns, wanted: Sequence[str]) -> list[Columns]:
+    """Up to six ways to give columns to these roles. They are only offered, and never taken."""
+
+    @cache
+    def fit(role: str, place: int) -> int:
+        points = {"text": 3, "labels": 1, "numbers": 0}[kind(table, place)]
+        if kind(table, place) == "text" and is_formal(table, place) == (role in ("gold", "prediction")):
+            points += 4
+        if rank(table, job, role, place) < UNNAMED:
+            points += 2
+        return points + (found.get(role) == place)
+
+    def worth(reading: Columns) -> float:
+        alike = likeness(table, reading["gold"], reading["prediction"]) if {"gold", "prediction"} <= {*wanted} else 0
+        return sum(starmap(fit, reading.items())) + 20 * alike
+
+    choices = [sorted(range(table.width), key=partial(fit, role), reverse=True)[:6] for role in wanted]
+    readings = [dict(zip(wanted, places, strict=True)) for places in product(*choices) if len({*places}) == len(wanted)]
+    return sorted(readings, key=worth, reverse=True)[:6]
 
 
 def cuts(table: Table) -> str:
     """The flags that would cut its first row otherwise."""
     names = [name for name in ("tab", "comma", "semicolon") if DELIMITERS[name] in "".join(table.rows[0][1])]
     return " or ".join(f"--delimiter {name}" for name in [*names, "none"])
-
-
-def parts_of(table: Table, places: list[int]) -> str:
-    return "+".join(map(table.label, sorted(places)))
 
 
 def flag(table: Table, given: Format, columns: Columns, **more: str) -> str:

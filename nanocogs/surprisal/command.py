@@ -58,6 +58,7 @@ def parse_flags(argv: Argv) -> Options:
     add("--order", type=column_list, metavar="COLUMNS", help="with --by: sort a text's rows by these ('': do not)")
     add("--join", choices=JOINS, help="with --by: space all rows; or what a lone - is")
     add("--good", metavar="COLUMN=VALUE", help="for --pairs with a sentence a row: what marks the good ones")
+    add("--target-at", choices=("first", "last", "after"), help="for --probes: which copy in the sentence, or after it")
     add("--separate", action="store_true", help="each row is a text of its own, even if it looks like part of one")
     add("--words", choices=("punctuation", "spaces"), help="where words end; at spaces, a comma stays with its word")
     add("--correct-boundaries", action="store_true", help="count the probability that a word ends for that word")
@@ -72,6 +73,8 @@ def parse_flags(argv: Argv) -> Options:
         refuse(given, "--words --separate --order --join", "is for --sentences")
     if name != "pairs":
         refuse(given, "--good", "is for --pairs")
+    if name != "probes":
+        refuse(given, "--target-at", "is for --probes")
     if name in ("probes", "verdicts"):
         refuse(given, "--by", "is for --sentences or --pairs")
     if name == "verdicts":

@@ -13,7 +13,7 @@ from nanocogs.datasets.reader import Table
 from nanocogs.files import Format
 from nanocogs.probes import MASK
 from nanocogs.surprisal.layout import place_of
-from nanocogs.surprisal.text import MARKED, STOP, UNSPACED
+from nanocogs.surprisal.text import MARKED, UNSPACED
 
 CONDITIONS = ("condition", "uid", "category", "phenomenon", "paradigm")  # by the first of these, pairs are summed up
 _GOOD = re.compile(r"(?i).*=(good|gram|grammatical|acceptable)|(is.)?(good|grammatical|acceptab).*=(yes|y|1|true)")
@@ -29,7 +29,7 @@ def read_pairs(
     if not is_long:
         table, named = roles.open_table(path, given, wide)
         reading = Reading(table, wide, named)
-        is_long = bool(reading.doubt and not said and _marks(table)) and list(reading.kinds.values()).count("text") == 1
+        is_long = bool(reading.doubt and not said and _marks(table)) and len(reading.texts()) == 1
     if is_long:
         table, columns = roles.read(path, given, Job(["sentence", "category"], ["sentence"], also=["text"]))
         table = _widened(table, columns["sentence"], by, good)
@@ -76,8 +76,11 @@ def _widened(table: Table, column: int, by: list[str] | None, good: str | None) 
     raise table.refusal(f"cannot find one row with {usual[0]} and one without in each pair", advice)
 
 
-def read_probes(path: Path, given: Format) -> tuple[Table, list[tuple[str, str]]]:
-    """Each row's sentence, with its mask, and its target. That has a column, unless the sentences mark it."""
+def read_probes(path: Path, given: Format, where: str | None) -> tuple[Table, list[tuple[str, str]]]:
+    """Each row's sentence, with its mask, and its target. That has a column, unless the sentences mark it.
+
+    `where` is --target-at.
+    """
     job = Job(["sentence", "target"], ["sentence", "target"], also=["text"])
     table, named = roles.open_table(path, given, job)
     if any(table.holds(place, MARKED, share=0.9) for place in range(table.width)):
@@ -88,25 +91,29 @@ def read_probes(path: Path, given: Format) -> tuple[Table, list[tuple[str, str]]
     marked = ["".join(MARKED.findall(sentence)) for sentence in sentences]
     targets = table.column(columns["target"]) if "target" in columns else marked
     if not any(MASK in sentence.upper() for sentence in sentences):
-        sentences = _masked(table, sentences, targets)
+        sentences = _masked(table, sentences, targets, where)
     return table, list(zip(sentences, targets, strict=True))
 
 
-def _masked(table: Table, sentences: list[str], targets: list[str]) -> list[str]:
-    """A target is at a blank or a mark; or it stands in its sentence once; or else it follows its sentence."""
+def _masked(table: Table, sentences: list[str], targets: list[str], where: str | None) -> list[str]:
+    """Each target is at a blank or a mark; or each stands in its sentence once; or none does, and each follows it."""
     edge = rf"[^\W{UNSPACED}]"
-    found = []
+    spans = []
     for sentence, target in zip(sentences, targets, strict=True):
-        masked, count = re.subn(rf"{MARKED.pattern}|_{{2,}}|<mask>", MASK, sentence)
-        if not count and target:
-            masked, count = re.subn(rf"(?i)(?<!{edge}){re.escape(target)}(?!{edge})", MASK, sentence)
-        found.append((masked, count))
-    is_mixed = len({count for _, count in found}) > 1
-    sentences = []
-    for (line, _), (masked, count) in zip(table.rows, found, strict=True):
-        is_whole = bool(STOP.search(masked)) or masked.endswith(MASK)
-        if count > 1 or (is_mixed and is_whole != bool(count)):
-            raise UserError(f"{table.path}:{line}: the target is in the sentence {count} time(s): write {MASK} for it")
-        space = "" if re.search(f"[{UNSPACED}]$", masked) else " "
-        sentences.append(masked if count or not masked else masked + space + MASK)
-    return sentences
+        blanks = list(re.finditer(rf"{MARKED.pattern}|_{{2,}}|<mask>", sentence))
+        copies = re.finditer(rf"(?i)(?<!{edge}){re.escape(target)}(?!{edge})", sentence) if target else []
+        spans.append([] if where == "after" else [found.span() for found in blanks or copies])
+    stands_in = where in ("first", "last") or any(spans)
+    masked = []
+    for (line, _), sentence, found in zip(table.rows, sentences, spans, strict=True):
+        if (stands_in and not found) or (len(found) > 1 and not where):
+            flags = "--target-at first or --target-at last or --target-at after" if all(spans) else "--target-at after"
+            advice = f"write {MASK} for it in every row, or pass {flags}"
+            raise UserError(f"{table.path}:{line}: the target is in the sentence {len(found)} time(s): {advice}")
+        if found:
+            start, end = found[-1 if where == "last" else 0]
+            masked.append(sentence[:start] + MASK + sentence[end:])
+        else:
+            space = "" if re.search(f"[{UNSPACED}]$", sentence) else " "
+            masked.append(sentence and sentence + space + MASK)
+    return masked

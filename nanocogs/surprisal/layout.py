@@ -35,7 +35,7 @@ Text = list[int]  # the numbers of its rows, from 0, in their order
 
 def read(path: Path, given: Format, by: list[str] | None) -> tuple[Table, int]:
     """The table, and the column of its text."""
-    job = Job(["sentence"], ["sentence"], also=("text", "word"), keys=by or ())
+    job = Job(["sentence"], ["sentence"], also=("text", "word", "content"), keys=by or ())
     table, columns = roles.read(path, given, job)
     if by is not None and not given.roles:
         _refuse_twins(table, job, columns["sentence"])

@@ -39,6 +39,7 @@ class Options:
     order: list[str] | None = None
     join: str | None = None
     good: str | None = None
+    target_at: str | None = None
     separate: bool = False
     words: str = "punctuation"
     correct_boundaries: bool = False
@@ -107,7 +108,7 @@ def minimal_pairs(meter: AnyMeter, options: Options) -> Rows:
 
 
 def at_probes(meter: AnyMeter, options: Options) -> Rows:
-    table, probes = items.read_probes(options.path, options.format)
+    table, probes = items.read_probes(options.path, options.format, options.target_at)
     header = _header(table, [f"surprisal_{options.unit}"])
     shifts = table.find("shift")
     checked = []
