@@ -139,6 +139,7 @@ PAIRS = {  # name: text, sentences, gold
     "any_names.csv": (commas("Frage,Antwort", S, PROSE), S, PROSE),
     "any_names.tsv": (table("foo,bar", S, G), S, G),
     "indexed.csv": (commas(",english,funql", N, S, G), S, G),
+    "comma_at_the_end.csv": (commas(",ID,NL,MR,", N, SUMS, S, G, [""] * 20), S, G),
     "ids_first.tsv": (table("", [f"nt-{i}" for i in N], S, G), S, G),
     "labels_first.tsv": (table("", DB, S, SQL), S, SQL),
     "labels_between.tsv": (table("", S, DB, SQL), S, SQL),

@@ -200,7 +200,7 @@ class Reading:
         """Sentence, gold, prediction. A role that is not needed gets a column only if there is text enough."""
         lacking = [role for role in self.job.needed if role in self.open]
         if "sentence" in lacking or len(self.texts()) > len(lacking):
-            inputs = [i for i in self.texts() if i not in self.outputs()]
+            inputs = sorted(set(self.texts()) - set(self.outputs()))
             self.take("sentence", inputs or self.texts())
         # Under a header, gold beside a prediction needs a name, or it might be a second system's output.
         if "prediction" not in self.job.roles or (not self.table.header and len(self.outputs()) > 1):
@@ -249,7 +249,7 @@ class Reading:
         if layout and (further == 0 or (further == 1 and self.ends_in_category())):
             for place, role in enumerate(layout):
                 self.take(role, [place])
-            if "prediction" not in layout or not self.table.holds(len(layout) - 1 + further, NUMBER):  # or its score
+            if "prediction" not in layout or not self.table.holds(self.table.width - 1, NUMBER):  # or its score
                 self.take("category", list(self.free))
 
     def usual_layout(self) -> list[str]:
@@ -258,7 +258,8 @@ class Reading:
             return []
         if "sentence" in self.open and (holds_ids(table, 0) or repeats(table, 0)):
             return []
-        if "prediction" in self.open and table.width > 2 and any(cells[1] == cells[2] for _, cells in table.rows):
+        has_two_outputs = table.width > 2 and any(cells[1] == cells[2] != "" for _, cells in table.rows)
+        if "prediction" in self.open and has_two_outputs:
             return ["sentence", "gold", "prediction"]
         if "prediction" in self.open:
             return ["sentence", "prediction"] if "sentence" in self.columns else []
@@ -300,8 +301,8 @@ class Reading:
             if role in job.needed or (role == "gold" and not job.gold_elsewhere):
                 for rival in self.rivals(role):
                     yield f"the {role} may be in {table.label(columns[role])!r} or in {table.label(rival)!r}"
-        if "sentence" in unnamed and self.sentences_may_be_outputs(unnamed):
-            yield f"{table.label(columns['sentence'])!r} may hold outputs, and no sentences"
+        if "sentence" in unnamed and self.outputs_may_come_first(unnamed):
+            yield "its outputs may come before its sentences"
         if "gold" in found and "prediction" in columns and not job.gold_elsewhere and self.gold_may_be_reply():
             yield f"each prediction stands within {table.label(columns['gold'])!r}, which may be the model's reply"
         if {"gold", "prediction"} <= unnamed and not self.outputs_are_alike():
@@ -330,7 +331,8 @@ class Reading:
                 if table.depth(other) <= deepest or not self.is_formal("gold"):  # or it is part of gold's parse tree
                     yield other
 
-    def sentences_may_be_outputs(self, unnamed: set[str]) -> bool:
+    def outputs_may_come_first(self, unnamed: set[str]) -> bool:
+        """Whether the column that order made the sentence stands after gold, or looks like an output itself."""
         table, columns = self.table, self.columns
         if "sentence" in self.job.needed and columns.get("gold", table.width) < columns["sentence"]:
             return True

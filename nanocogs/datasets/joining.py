@@ -13,17 +13,7 @@ import data
 from data import OLD_GEN, Row, Source
 from nanocogs.cli import UserError, counted, notice
 from nanocogs.datasets import pairs, reader, roles
-from nanocogs.datasets.columns import (
-    FORMAL,
-    NUMBER,
-    Columns,
-    Job,
-    Named,
-    called,
-    counts_rows,
-    kind,
-    row_number,
-)
+from nanocogs.datasets.columns import FORMAL, NUMBER, Columns, Job, Named, called, counts_rows, kind, row_number
 from nanocogs.datasets.reader import AUTO, NAMES, Table, plain
 from nanocogs.files import Format
 from nanocogs.scores import VERDICT_COLUMNS, Verdict
@@ -162,9 +152,8 @@ def _refuse_all_wrong(table: Table, given: Format, columns: Columns, joined: Joi
     if given.roles or any(map(_are_close, texts, golds)):
         return
     rows = [cells for _, cells in gold.rows] if gold else joined.gold
-    elsewhere = {cell.casefold() for cells in rows for cell in cells if cell} - {
-        row.lf.casefold() for row in joined.gold
-    }
+    elsewhere = {cell.casefold() for cells in rows for cell in cells if cell}
+    elsewhere -= {row.lf.casefold() for row in joined.gold}
     are_labels = 2 * len(set(golds)) <= len(golds) < 2 * len(set(texts)) and " " not in "".join(golds)
     if all(map(NUMBER.match, texts)) and not any(map(NUMBER.match, golds)):
         sign = "all are numbers, unlike gold"
@@ -179,7 +168,7 @@ def _refuse_all_wrong(table: Table, given: Format, columns: Columns, joined: Joi
 
 
 def _are_close(text: str, gold: str) -> bool:
-    return text == gold or pairs.gist(text) == pairs.gist(gold) != ""
+    return data.squeeze(text) == data.squeeze(gold) or pairs.gist(text) == pairs.gist(gold) != ""
 
 
 def _offers(table: Table, given: Format, job: Job, found: Columns) -> list[str]:
@@ -205,7 +194,7 @@ def _refuse_rivals(table: Table, given: Format, columns: Columns, joined: Joined
     squeezed = [list(map(data.squeeze, table.sample(i))) for i in range(table.width)]
     golds = {data.squeeze(row.lf) for row in joined.gold}
     categories = {data.squeeze(row.category) for row in joined.gold}
-    is_perfect = all(data.squeeze(text) == data.squeeze(joined.gold[i].lf) for i, text in joined.answers.items())
+    is_perfect = all(_are_close(text, joined.gold[i].lf) for i, text in joined.answers.items())
     for other, cells in enumerate(squeezed):
         is_known = other in (columns.get("sentence"), columns.get("index")) or set(cells) <= categories
         is_unlike = kind(table, other) == "numbers" != kind(table, place)
@@ -292,10 +281,7 @@ def _in_order(table: Table, given: Format, columns: Columns, count: int) -> Answ
         valid = {number for number in numbers if start <= number < start + count}
         if (start and count not in numbers) or len(valid) < len(numbers):
             cause = f"its index does not number each row once, from 0 or 1, among gold's {count:,}"
-            flag = roles.flag(table, given, {"prediction": columns["prediction"]}, index="")
-            raise table.refusal(
-                cause, f"{_NAME_GOLD}{_or_own_gold(table, given, columns)}; or to join by order, pass {flag}"
-            )
+            raise table.refusal(cause, _other_joins(table, given, columns, "index"))
         return {number - start: output for number, output in zip(numbers, outputs, strict=True)}
     if len(outputs) == count:
         return dict(enumerate(outputs))
@@ -306,6 +292,12 @@ def _in_order(table: Table, given: Format, columns: Columns, count: int) -> Answ
         return dict.fromkeys(range(count), "") | by_line
     cause = f"it has {counted(len(outputs), 'prediction')} and no sentences to join them by, but gold has {count:,}"
     raise table.refusal(cause, _NAME_GOLD + _or_own_gold(table, given, columns))
+
+
+def _other_joins(table: Table, given: Format, columns: Columns, role: str) -> str:
+    """The advice where the rows cannot be joined by this role."""
+    flag = roles.flag(table, given, {"prediction": columns["prediction"]}, **{role: ""})
+    return f"{_NAME_GOLD}{_or_own_gold(table, given, columns)}; or to join by order, pass {flag}"
 
 
 def _or_own_gold(table: Table, given: Format, columns: Columns) -> str:
@@ -344,9 +336,7 @@ def _by_sentence(table: Table, given: Format, columns: Columns, gold: list[Row])
                 answers[fitting.popleft()] = table.rows[n][1][columns["prediction"]]
                 del left[n]
     if not answers:
-        flag = roles.flag(table, given, {"prediction": columns["prediction"]}, sentence="")
-        advice = f"{_NAME_GOLD}{_or_own_gold(table, given, columns)}; or to join by order, pass {flag}"
-        raise table.refusal("none of its sentences is in gold", advice)
+        raise table.refusal("none of its sentences is in gold", _other_joins(table, given, columns, "sentence"))
     known = {_loosely(row.sentence) for row in gold} if left else set()
     repeated = sum(_loosely(row.sentence) in known for row in left.values())
     return answers, repeated, len(left) - repeated

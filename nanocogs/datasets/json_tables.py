@@ -15,7 +15,7 @@ _NO_TOKEN = re.compile(r"\S \S|\w\(.")
 
 
 def rows_in(path: Path, document: Any, chosen: str | None) -> list[Any]:
-    """An array; an object that wraps one; or an object of columns; or one with a row for each id or sentence."""
+    """An array; an object that wraps one; an object of columns; or one with a row for each id or sentence."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}

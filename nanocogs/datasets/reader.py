@@ -317,7 +317,8 @@ def _header_odds(row: list[str], below: list[Line]) -> float:
     words = " ".join(row).split()
     usual = _HEADINGS.union(*NAMES.values())
     unusual = [word for word in plain(" ".join(row)).split() if word not in usual]
-    if not are_names(row) or len(set(row)) < len(row) or len(unusual) > 2 * len(row):
+    names = list(filter(None, row))
+    if not are_names(row) or len(set(names)) < len(names) or len(unusual) > 2 * len(row):
         return _is_numbered(row, below)
     heads_numbers = below and all(cells[0].isdecimal() for _, cells in below)
     if heads_numbers or not unusual or any(plain(cell) in usual for cell in row):
