@@ -90,7 +90,7 @@ def rows_of_report():
 
 def advised(text):
     """The flags of each command in a message."""
-    return [shlex.split(command)[2:] for command in re.findall(r": (python .*?)(?: \| |$)", text, re.M)]
+    return [shlex.split(command)[2:] for command in re.findall(r":\s+(python .*?)(?: \| |$)", text, re.M)]
 
 
 # ---------------------------------------------------------------- wrong numbers

@@ -90,7 +90,7 @@ def test_the_three_commands_run_with_every_folder_of_the_package_deleted(small_b
         ("train_seq2seq", "--model", small_t5, "--max-steps", 1),
         ("evaluate", "--split", "gen", "--max-length", 2),
     ]
-    assert "paper T5-base" in run_in(folder, commands, NANOCOGS_DATA=str(tmp_path))
+    assert "T5-small  T5-base" in run_in(folder, commands, NANOCOGS_DATA=str(tmp_path))
     assert len(list(folder.glob("runs/*/model.safetensors"))) == 5
 
 
