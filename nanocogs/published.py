@@ -49,6 +49,7 @@ _SLOG: dict[str, tuple[float, ...]] = {
     "Q_long_mv": (4.9, 24.9, 3.0, 0),
 }
 STRUCTURAL = ("obj_pp_to_subj_pp", "cp_recursion", "pp_recursion", *_SLOG)  # the categories that test structures
+LOCKED = frozenset(_SLOG)  # those of SLOG's gen set, which its authors keep out of public text
 
 
 def _baselines(transformer: list[float], lstm: list[float]) -> Published:

@@ -53,7 +53,7 @@ class Adapter(nn.Module):
 
 
 @contextmanager
-def _loading(source: str) -> Iterator[None]:
+def loading(source: str) -> Iterator[None]:
     """In here `transformers` is silent, and any failure is one line."""
     logging = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -81,7 +81,7 @@ def _looks_ahead(model: Adapter) -> bool:
 
 def load(source: str) -> tuple[Adapter, Tokenizer, dict[str, Any]]:
     """The model in fp32, its tokenizer, and the special tokens by their names, such as bos_token."""
-    with _loading(source):
+    with loading(source):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
         causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
