@@ -4,7 +4,7 @@ import sys
 
 from nanocogs import identity
 
-USAGE = "usage: nanocogs train-mlm | train-seq2seq | evaluate | surprisal | probes | splits | report [--help]"
+USAGE = "usage: nanocogs train-mlm | train-seq2seq | evaluate | surprisal | probes | splits | prompt | report"
 
 
 @identity.pinned()
@@ -23,6 +23,8 @@ def main() -> None:
             from nanocogs.datasets.probe_files import main as command
         case "splits":
             from nanocogs.datasets.splits import main as command
+        case "prompt":
+            from nanocogs.prompting.command import main as command
         case "report":
             from nanocogs.report.command import main as command
         case "-h" | "--help":

@@ -1,6 +1,7 @@
 """Read anyone's file of predictions, join it to gold and judge it. None is repaired, though one may be extracted."""
 
 import re
+from dataclasses import replace
 
 import data
 import evaluate
@@ -8,6 +9,7 @@ from nanocogs import plugins
 from nanocogs.cli import UserError, counted
 from nanocogs.datasets import joining
 from nanocogs.gold import choose_metric, select
+from nanocogs.prompting.file import Answered, is_ours
 from nanocogs.scores import Gold, Score, Verdict
 from nanocogs.settings import Options
 
@@ -15,9 +17,16 @@ from nanocogs.settings import Options
 def score(options: Options) -> Score:
     path = options.predictions
     assert path
-    rows, source, answers, repeated, unknown = joining.join(
-        path, options.format, options.gold, options.data, options.split
-    )
+    prompts = Answered.read(path) if is_ours(path) else None  # a file of `nanocogs prompt` says what it is of
+    if prompts:
+        options = replace(options, selection=prompts.selection(options.selection))
+        rows, source = prompts.gold(options)
+        answers, repeated, unknown = prompts.join(rows, options.selection)
+    else:
+        rows, source, answers, repeated, unknown = joining.join(
+            path, options.format, options.gold, options.data, options.split
+        )
+    cut_off = prompts.cut_off() if prompts else set()
     if repeated or unknown:
         source = source.but(f"Rows of the file that are not scored: {repeated:,} repeated, {unknown:,} unknown.")
     if options.extract:
@@ -37,13 +46,15 @@ def score(options: Options) -> Score:
     verdicts = []
     for i in wanted:
         if i in answers:
-            verdicts.append(evaluate.judge(rows[i], answers[i], metric))
+            verdicts.append(evaluate.judge(rows[i], answers[i], metric, rows[i].sentence in cut_off))
         elif options.missing == "wrong":
             verdicts.append(Verdict(rows[i], "", 0.0, "missing"))
-    if not options.format.roles and all(verdict.cause for verdict in verdicts):
+    if not prompts and not options.format.roles and all(verdict.cause for verdict in verdicts):
         joining.refuse_wrong_columns(path, rows, answers)
     gold = Gold(source, metric, [verdict.row for verdict in verdicts], options.selection)
     result = evaluate.summarize(gold, verdicts)
+    if prompts:
+        result = prompts.sign(result)
     replies = sum(map(_is_chat_reply, verdicts))
     if not options.extract and 10 * replies >= len(verdicts):
         result = result.noting(f"{replies:,} of the predictions look like chat replies: try --extract.")
