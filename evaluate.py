@@ -333,13 +333,12 @@ def show(scores: Sequence[Score], options: Options) -> None:
     """There is one score for each way of decoding. --json is the first, with any second under `fresh_variables`."""
     if options.verdicts:
         stored.write_verdicts(options.verdicts, scores)
-    first, *others = scores
     if options.json:
-        second = {"fresh_variables": others[0].to_json()} if others else {}
-        say(json.dumps(first.to_json() | second))
+        first, *others = (score.to_json() | {"marks": score.marks()} for score in scores)
+        say(json.dumps((first | {"fresh_variables": others[0]}) if others else first))
     else:
         parts = [table_4(scores).text(), *results.explanations(scores)]
-        if others and (beside := results.beside_published(scores)):
+        if len(scores) > 1 and (beside := results.beside_published(scores)):
             parts.append(beside.text())
         say("\n".join(parts).rstrip())
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import data
 from data import Row, Source
-from nanocogs import published
+from nanocogs import identity, published
 from nanocogs.cli import counted, pick
 from nanocogs.files import Record
 from nanocogs.record import upgrade_score
@@ -46,6 +46,12 @@ class Verdict(NamedTuple):
     prediction: str
     credit: float  # 1 is correct
     cause: str  # of a miss
+
+    def mark(self) -> str:
+        """Enough to pair it with another system's, and no text: hashes of its sentence and its gold, and + or -."""
+        sentence = identity.digest([ascii(data.sentence_key(self.row.sentence or self.row.lf)).encode()], digits=8)
+        gold = identity.digest([ascii(data.squeeze(self.row.lf)).encode()], digits=2)
+        return sentence + gold + ("-" if self.cause else "+")
 
 
 @dataclass(frozen=True)
@@ -156,6 +162,10 @@ class Score:
             return ""
         advice = f" ({ADVICE[cause]})" if cause in ADVICE else ""
         return f"Main cause, in {count:,} of {counted(misses, 'wrong row')}: {cause}{advice}."
+
+    def marks(self) -> dict[str, str]:
+        """By category. With these, `report --compare` can take a result that has no verdicts."""
+        return {name: " ".join(map(Verdict.mark, group)) for name, group in by_category(self.verdicts).items()}
 
     def to_json(self) -> Record:
         gold = self.gold
