@@ -2,16 +2,20 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import ROOT, args, write_verdicts
 
+import data
 from data import Row
 from evaluate import judge
+from nanocogs.files import tsv
+from nanocogs.report import records
 from nanocogs.report.command import main
 from nanocogs.report.compare import difference
-from nanocogs.scores import Verdict
+from nanocogs.report.sides import Mark
 from nanocogs.settings import Metric
 
 PLAIN = "gen-limit1"  # the evaluation that the stored run has
@@ -52,14 +56,23 @@ def scored(path, gold, predictions, category="x", metric="semantic", ignore_case
     return path
 
 
-def compared(capsys, *flags):
-    capsys.readouterr()
+def comparisons(*flags):
+    """From comparison.md: each table's rows, by category."""
     main(args("--compare", *flags))
-    return {line.split()[0]: line.split()[1:] for line in capsys.readouterr().out.split("\n\n")[0].splitlines()}
+    tables = []
+    for text in Path("report/comparison.md").read_text("utf-8").split("## ")[1:]:
+        rows = (line.replace("|", " ").split() for line in text.splitlines() if line.startswith("|"))
+        tables.append({row[0]: row[1:] for row in rows})
+    return tables
 
 
-def test_two_files(tmp_path, capsys):
-    rows = compared(capsys, verdicts(tmp_path / "a.tsv", x=5, y=9), verdicts(tmp_path / "b.tsv", x=15, y=8, z=1))
+def compared(*flags):
+    (table,) = comparisons(*flags)
+    return table
+
+
+def test_two_files(tmp_path):
+    rows = compared(verdicts(tmp_path / "a.tsv", x=5, y=9), verdicts(tmp_path / "b.tsv", x=15, y=8, z=1))
     assert rows["x"][:4] == ["20", "25.0", "75.0", "+50.0"]
     assert rows["x"][-3:] == ["0", "10", f"{2 * 2 / 1024:.2g}"]
     assert 0 < float(rows["x"][4]) < 50 < float(rows["x"][6])
@@ -71,11 +84,11 @@ def test_two_files(tmp_path, capsys):
     assert lines[1].startswith("x\t'=x 5\t0 of 1\t1 of 1")
 
 
-def test_seeds_that_disagree_widen_the_interval(tmp_path, capsys):
+def test_seeds_that_disagree_widen_the_interval(tmp_path):
     for name, counts in ("a", (4, 4, 4)), ("steady", (12, 12, 12)), ("wild", (4, 12, 20)):
         for seed, count in enumerate(counts):
             verdicts(tmp_path / f"{name}{seed}.tsv", x=count)
-    steady, wild = (compared(capsys, "a?.tsv", f"{b}?.tsv")["x"] for b in ("steady", "wild"))
+    steady, wild = (compared("a?.tsv", f"{b}?.tsv")["x"] for b in ("steady", "wild"))
     assert steady[3] == wild[3] == "+40.0"
     assert float(wild[4]) < 0 < float(steady[4])
 
@@ -84,7 +97,7 @@ def test_seeds_that_disagree_widen_the_interval(tmp_path, capsys):
 def test_under_no_effect_the_interval_excludes_0_about_once_in_20(seeds):
     """Rows differ in difficulty and seeds in skill, alike on both sides."""
     rng = np.random.default_rng(0)
-    right, wrong = (Verdict(Row("", "", ""), "", 0, cause) for cause in ("", "miss"))
+    right, wrong = Mark("", True), Mark("", False)
     excluded = 0
     for _ in range(400):
         skill = rng.normal(size=100) + rng.normal(size=(2, seeds, 1)) + rng.logistic(size=(2, seeds, 100))
@@ -130,10 +143,10 @@ def test_slogs_locked_rows_are_never_shown(tmp_path, capsys, fails):
     assert "Secret" not in fails(main, "--compare", a, scored(tmp_path / "c.tsv", "cat ( 1 )", ["no"], "CP_3"))
 
 
-def test_runs_and_their_seeds(tmp_path, capsys, fails):
+def test_runs_and_their_seeds(tmp_path, fails):
     for seed in 0, 1:
         rescored(stored_run(tmp_path / f"a/seed{seed}", seed=seed), "gen-unconstrained", constrained=False)
-    assert compared(capsys, "a", "a/seed0")["(overall)"][0] == "11"
+    assert compared("a", "a/seed0")["(overall)"][0] == "11"
     note = (tmp_path / "report/comparison.md").read_text()
     assert "With 2 and 1 seeds" in note and "builtin corpus" in note and "unconstrained" not in note
     main(args("--compare", "a", "a/seed0", "--evaluation", "gen-unconstrained"))
@@ -156,3 +169,71 @@ def test_refusals(tmp_path, fails):
     (tmp_path / "comparison.md").write_text("mine")
     assert "choose another --out" in fails(main, "--compare", run, run, "--out", tmp_path)
     assert (tmp_path / "comparison.md").read_text() == "mine"
+
+
+# ---------------------------------------------------------------- runs, results and files of predictions alike
+
+
+def answers(path, rows):
+    """A file of predictions that has these rows of the builtin corpus right."""
+    Path(path).write_text(tsv([("sentence", "prediction"), *((row.sentence, row.lf) for row in rows)]))
+    return path
+
+
+def builtin_gen(limit):
+    return data.sample(data.find("builtin").rows("gen"), limit)
+
+
+def test_a_run_against_predictions_their_result_and_their_verdicts(tmp_path, score):
+    run = stored_run(tmp_path / "a")
+    file = answers("llm.tsv", builtin_gen(2))
+    Path(file).write_text(Path(file).read_text().replace("ccomp", "theme"))
+    result = score("--predictions", file, "--data", "builtin", "--limit", 2, "--verdicts", "v.tsv")
+    Path("llm.json").write_text(json.dumps(result))
+    assert not any(row.sentence in json.dumps(result) for row in builtin_gen(2))
+    table = compared(run, "v.tsv")
+    assert table["cp_recursion"][:3] == ["1", "100.0", "0.0"] and table["(overall)"][0] == "11"
+    assert compared(run, file) == table
+    assert compared(run, "llm.json") == table
+    assert "ccomp" in Path("report/comparison.tsv").read_text()  # the run has the text
+    main(["--record", "kept", str(run)])
+    assert compared("kept/a.json", "llm.json") == table
+
+
+def test_a_result_of_other_gold_or_without_marks_is_refused(tmp_path, score, fails):
+    run = stored_run(tmp_path / "a")
+    Path("gold.tsv").write_text(tsv(row._replace(lf=f"odd ( 99 ) ; {row.lf}") for row in builtin_gen(1)))
+    result = score("--predictions", answers("llm.tsv", builtin_gen(1)), "--gold", "gold.tsv", "--metric", "semantic")
+    Path("llm.json").write_text(json.dumps(result))
+    assert "the gold differs" in fails(main, "--compare", run, "llm.json")
+    del result["marks"]
+    Path("llm.json").write_text(json.dumps(result))
+    assert "not each row's verdict" in fails(main, "--compare", run, "llm.json")
+
+
+def test_both_decodings_are_compared_with_no_name_to_type(tmp_path):
+    run = shutil.copytree(ROOT / "tests/817f6ae/verbatim", tmp_path / "t5")  # scored only with --max-length
+    rows = [verdict.row for verdict in records.verdicts(run, "gen-limit1-max_length40")]
+    write_verdicts(Path("v.tsv"), [judge(row, row.lf, Metric("semantic")) for row in rows])
+    assert len(comparisons(run, run)) == 2  # like against like
+    assert [table["(overall)"][2] for table in comparisons(run, "v.tsv")] == ["100.0", "100.0"]
+    page = Path("report/index.html").read_text("utf-8")
+    assert page.index("same rows (greedy)") < page.index("same rows (fresh variables)")
+    assert page.count("with p = ") == 2 and Path("report/comparison-2.tsv").exists()
+    compared(run, "v.tsv", "--evaluation", "gen-limit1-max_length40-fresh")
+    assert not Path("report/comparison-2.tsv").exists()
+
+
+def test_of_several_that_fit_none_is_picked_in_silence(tmp_path, fails, capsys):
+    run = stored_run(tmp_path / "a")
+    for limit in 8, 9:
+        rescored(run, f"gen-max_length{limit}", max_length=limit)
+    compared(run, run)
+    assert "gen-max_length8, gen-max_length9" in capsys.readouterr().err
+    (run / f"scores-{PLAIN}.json").unlink()
+    assert "--evaluation can be gen-max_length8, gen-max_length9" in fails(main, "--compare", run, run)
+
+
+def test_a_report_of_two_systems_compares_them(tmp_path):
+    main(args(stored_run(tmp_path / "a"), answers("llm.tsv", builtin_gen(1))))
+    assert "On 11 rows, A gets 100.0% and B 100.0%" in Path("report/index.html").read_text("utf-8")

@@ -85,7 +85,7 @@ def once_before(owner, name, action):
 def rows_of_report():
     report([])
     (table,) = (table for title, table in read_tables().items() if "exact match" in title)
-    return column(table, "seeds")
+    return {label: seeds.partition(" ")[2] for label, seeds in column(table, "seeds").items()}
 
 
 def advised(text):

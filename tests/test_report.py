@@ -5,22 +5,25 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict
+from collections import Counter
+from dataclasses import asdict, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib
 import pytest
-from conftest import ROOT, args
+from conftest import ROOT, args, write_verdicts
 
 import evaluate
 import t5_load
 import train_mlm
 import train_seq2seq
+from data import Row
 from nanocogs import run_folder, runs
 from nanocogs.files import tsv
-from nanocogs.report import figures, formats, records
+from nanocogs.report import contents, figures, formats, records
 from nanocogs.report.command import main
+from nanocogs.settings import Metric
 from nanocogs.tables import Table, wilson
 
 NASTY = r"=<b>$x^$|\end{a}&[a](b)_%"
@@ -121,7 +124,15 @@ def test_table_4_has_both_decodings_with_their_rows_beside_the_papers(no_figures
     assert table[f"{T5}, greedy: rows"]["obj pp to subj pp"] == "100"
     assert table[f"{T5}, greedy: 95% interval"]["obj pp to subj pp"] == "40.4 to 59.6"
     assert list(table["published: paper T5-small"].values()) == ["", "22", "", "31"]
-    ran = ["recogs_v1", "0", "epochs=4, lr=0.0003, batch_size=64", "", "a CPU, 8 cores", "1,000 of 1,000", "10.0 min"]
+    ran = [
+        "recogs_v1",
+        "seed 0",
+        "epochs=4, lr=0.0003, batch_size=64",
+        "",
+        "a CPU, 8 cores",
+        "1,000 of 1,000",
+        "10.0 min",
+    ]
     assert list(tables["Runs"][T5].values()) == ran
 
 
@@ -129,7 +140,7 @@ def test_seeds_are_pooled_only_where_they_were_scored_alike(no_figures):
     seeds = [t5(result(20)), t5(result(40), seed=1), t5(result(60, ignore_case=True), seed=2)]
     tables = report(*seeds, t5(result(5, 10, limit=10), seed=3), t5(result(80, metric="f1"), seed=4))
     assert column(tables[TABLE_4]) == {f"{T5}, greedy": "15.0 ± 7.1", f"{T5}, greedy, ignoring case": "30.0"}
-    assert list(column(tables[TABLE_4], "seeds").values()) == ["0, 1", "2"]
+    assert list(column(tables[TABLE_4], "seeds").values()) == ["seeds 0, 1", "seed 2"]
     assert tables[f"{TABLE_4}, on samples of the rows"][f"{T5}, greedy: rows"] == {"seeds": "", "test overall": "10"}
     assert list(tables["Conjunct F1 on recogs_v1"])[1] == f"{T5}, greedy"  # and nothing published
 
@@ -269,12 +280,45 @@ def test_the_page_is_whole_and_everything_on_it_says_how_it_was_scored(stored):
     page = Path("report/index.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;" in page and "<b>" not in page and "http:" not in page and "https:" not in page
     drawn = {path.name: svg_text(path.read_bytes()) for path in Path("report").glob("*.svg")}
-    assert page.count("src=") == page.count('src="data:') == len(drawn) == 2
+    assert page.count("src=") == page.count('src="data:') == len(drawn) == 3
     tables = read_tables()
     assert all("builtin corpus" in text for text in [*drawn.values(), *list(tables)[1:]])
     for text in drawn["figure-2.svg"], *map(repr, list(tables.items())[4:]):
         assert all(words in text for words in ("ignoring case", "it was trained on", "samples of the rows"))
     assert NASTY in drawn["figure-2.svg"]
+
+
+def test_the_page_begins_with_table_4_and_has_misses_dev_loss_and_origins(stored, capsys):
+    run = Path("runs/verbatim")
+    shutil.copytree(ROOT / "tests/817f6ae/verbatim", run)
+    change(run / "scores-gen-limit1-max_length40.json", weights="0123456789", code="abcdefabcd")
+    main([])
+    page = Path("report/index.html").read_text("utf-8")
+    places = [page.index(text) for text in ("<h3>Semantic", "<h2>Misses", "<h3>Table 1", "<h2>Training", "<h3>Runs")]
+    assert places == sorted(places)
+    assert "<td>0123456789</td><td>abcdefabcd</td>" in page and "<td>seed 0</td>" in page
+    misses = [verdict for verdict in records.verdicts(run, "gen-limit1-max_length40") if verdict.cause]
+    cause, count = Counter(miss.cause for miss in misses).most_common(1)[0]
+    assert f"{cause} ({count})" in page and any(miss.row.sentence in page for miss in misses)
+    assert any("Loss on dev" in svg_text(path.read_bytes()) for path in Path("report").glob("*.svg"))
+
+
+def test_examples_stay_text_and_are_never_of_slogs_locked_rows(no_figures):
+    for name, category in ("open", "mine"), ("locked", "CP_3"):
+        row = Row(f"{name}-sentence {NASTY}", f"{name}_gold ( 1 )", category)
+        write_verdicts(Path(f"{name}.tsv"), [evaluate.judge(row, f"{name}_output ( 1 )", Metric("semantic"))])
+    main(["open.tsv", "locked.tsv"])
+    written = "".join(path.read_text("utf-8") for path in Path("report").iterdir())
+    assert "open-sentence =&lt;b&gt;" in written and "open_output" in written
+    assert "locked-sentence" not in written and "locked_" not in written
+
+
+def test_the_terminals_tables_fit_80_columns(no_figures):
+    found = records.find([ROOT / "results"])
+    tables = contents.build(*found, []).headlines
+    assert len(tables) > 5
+    for table in tables:
+        assert max(map(len, replace(table, title="", note="").text().splitlines())) <= 80
 
 
 def test_the_two_decodings_over_training():
@@ -353,7 +397,7 @@ def test_our_stale_figures_go_and_the_users_stay(stored, monkeypatch):
     main(["runs/mlm"])
     shutil.copy("report/figure-1.svg", "report/for-my-talk.svg")
     main(["--compare", "runs/tagger", "runs/tagger"])
-    assert len(list(Path("report").glob("*.svg"))) == 2
+    assert len(list(Path("report").glob("*.svg"))) == 3
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     main(["runs/tagger"])
     assert [path.name for path in Path("report").glob("*.svg")] == ["for-my-talk.svg"]

@@ -16,7 +16,7 @@ from nanocogs.scores import Score
 from nanocogs.settings import Options, Selection
 
 FLAGS = "nanocogs"  # the key of the flags that made a line. It tells our files from any others
-MADE = {"data": str, "split": str, "format": dict, "shots": int, "examples": str, "seed": int}
+MADE: Record = {"data": str, "split": str, "format": dict, "shots": int, "examples": str, "seed": int}
 MADE |= {"category": list | None, "limit": int | None, "skip": int | None}
 WAYS = {"random": "drawn at random", "cover": "chosen to cover the sentence's words"}
 

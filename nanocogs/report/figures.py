@@ -1,6 +1,7 @@
 """The report's figures, each a whole SVG on white. The only file that needs matplotlib."""
 
 import io
+import math
 import warnings
 from textwrap import fill
 from typing import Any
@@ -77,6 +78,22 @@ def accuracy_by_category(grid: Grid) -> str:
     panels[0].set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.5))
     figure.supxlabel("per cent right, of so many rows; the dark line is the 95% interval", fontsize=9)
     return _svg(figure, grid.title)
+
+
+@styled
+def dev_loss(trained: list[systems.System]) -> str:
+    """A panel for each system, since the losses of different targets cannot be compared. A line is a seed."""
+    columns = min(4, len(trained))
+    rows = math.ceil(len(trained) / columns)
+    figure = Figure(figsize=(max(5, 3.1 * columns), 0.5 + 2.4 * rows))
+    for place, system in enumerate(trained, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        for run in system.runs:
+            steps = [point["step"] for point in run["curve"]]
+            axes.plot(steps, [point["dev_loss"] for point in run["curve"]], ".-", color=BLUE, linewidth=1)
+        name = f"{system.name}, on {systems.in_words(systems.trained_on(system.runs[0]))}"
+        axes.set(title=_wrapped(name, 40), xlabel="step", xlim=(0, None), ylim=(0, 1.05 * axes.get_ylim()[1]))
+    return _svg(figure, "Loss on dev, in nats a token; a line for each seed")
 
 
 @styled

@@ -1,9 +1,9 @@
-"""A grid of estimates as a table; a table as Markdown, LaTeX, CSV or HTML, where text stays text; the page."""
+"""A grid of estimates as a table; a table for the terminal, or as Markdown, LaTeX or CSV, where text stays text."""
 
-import base64
-import html
 import re
+import textwrap
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import stdev
 from typing import NamedTuple
 
@@ -12,31 +12,11 @@ from nanocogs.cli import printable
 from nanocogs.report.stats import Estimate, pooled
 from nanocogs.tables import Table
 
-MINOR = "  "  # starts the label of a row that only says more about the row above it
-INTRODUCTION = """<p>The paper is Jabbar and Kapur's "A case for pre-training in Compositional Generalization tasks".
-It studies structures that training lacks: a prepositional phrase (PP) on the subject, as in "The cat on a mat slept",
-and deeply nested clauses (CPs) or PPs.</p>
-<p>Tables 1 to 3 ask how much these surprise a language model. <i>As stated</i> is the paper's recipe, from random
-weights; <i>continued</i> is the same from pretrained ones; <i>converged</i> trains longer, from random ones.</p>
-<p>Table 4 asks whether a parser can write their meaning, in any order and with any variable numbers (semantic exact
-match). The rows of test are like those of training, and those of gen differ on purpose: in "prim to obj", a word that
-was trained alone is tested as an object. A <i>verbatim</i> parser writes the meaning as the data has it. Greedy
-decoding is the paper's. With fresh variables, all unused numbers count as one choice.</p>"""
+ROWS, INTERVAL = "  rows", "  95% interval"  # the labels of rows that only say more about the row above them
 SMALL_TYPE = r"\centering\scriptsize\setlength{\tabcolsep}{3pt}"
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "±": r"$\pm$", "|": r"\textbar{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
-STYLE = """
-body { font: 15px/1.4 Helvetica, Arial, sans-serif; max-width: 76rem; margin: 1rem auto; padding: 0 1rem }
-h2 { font-size: 1.1rem; margin: 2.2rem 0 .4rem; border-bottom: 2px solid #ccd }
-p { margin: .4rem 0; max-width: 60rem; overflow-wrap: anywhere }
-.note { color: #455; font-size: 13px } summary { color: #1558a8; cursor: pointer }
-table { border-collapse: collapse; font-size: 14px } th { border-bottom: 1px solid; vertical-align: bottom }
-th, td { padding: .15rem .55rem; text-align: left } td { border-top: 1px solid #dde; vertical-align: baseline }
-.n { text-align: right; font-variant-numeric: tabular-nums } td.n { white-space: nowrap } .wide { overflow-x: auto }
-.minor td { border: 0; padding-block: 0; color: #566; font-size: 11px } .minor td:first-child { padding-left: 1.5rem }
-td:first-child { min-width: 12rem } img { max-width: 100%; margin-top: 1.5rem }
-"""
 
 
 class Line(NamedTuple):
@@ -56,6 +36,11 @@ class Grid(NamedTuple):
     note: str
 
 
+def which_seeds(numbers: str) -> str:
+    """A bare 0 would read as none."""
+    return numbers and f"{'seeds' if ',' in numbers else 'seed'} {numbers}"
+
+
 def table_of(grid: Grid, show: Callable[[float], str]) -> Table:
     """Under each of our figures stand the number of its rows and its interval."""
     lines = [line for line in grid.ours if any(map(line.cells.get, grid.columns))]
@@ -65,9 +50,11 @@ def table_of(grid: Grid, show: Callable[[float], str]) -> Table:
     for line in lines:
         marks = [number for number, note in notes.items() if note in line.notes]
         values, counts, intervals = zip(*(_cell(line.cells.get(c), show) for c in grid.columns), strict=True)
-        rows.append([f"{line.name} {marks}" if marks else line.name, line.seeds, *values])
-        rows += [[f"{MINOR}rows", "", *counts], [f"{MINOR}95% interval", "", *intervals]]
-    text = f"{grid.note} With several seeds: mean ± standard deviation."
+        rows.append([f"{line.name} {marks}" if marks else line.name, which_seeds(line.seeds), *values])
+        rows += [[ROWS, "", *counts], [INTERVAL, "", *intervals]]
+    text = grid.note
+    if any("," in line.seeds for line in lines):
+        text += " With several seeds: mean ± standard deviation."
     text += "".join(f" [{number}] {note}" for number, note in notes.items())
     return Table(grid.title, ["system", "seeds", *grid.columns], rows, text, left=2)
 
@@ -78,6 +65,25 @@ def _cell(seeds: list[Estimate] | None, show: Callable[[float], str]) -> list[st
     mean, low, high, rows = pooled(seeds)
     spread = f" ± {show(stdev(seed.value for seed in seeds))}" if len(seeds) > 1 else ""
     return [show(mean) + spread, f"{rows:,}", f"{show(low)} to {show(high)}"]
+
+
+def headline(grid: Grid, show: Callable[[float], str]) -> Table:
+    """For the terminal: our figures and the published ones, without rows and intervals."""
+    table = table_of(grid, show)
+    table = replace(table, rows=[row for row in table.rows if row[0] not in (ROWS, INTERVAL)], left=1)
+    return narrow(table, without=["seeds"])
+
+
+def narrow(table: Table, without: list[str]) -> Table:
+    """Within 80 columns: less these ones, and with each long label on several lines."""
+    kept = [i for i, name in enumerate(table.header) if name not in without]
+    header, *rows = ([row[i] for i in kept] for row in table.cells())
+    figures = sum(2 + max(len(row[i]) for row in [header, *rows]) for i in range(1, len(header)))
+    lines = []
+    for label, *cells in rows:
+        first, *rest = textwrap.wrap(label, max(16, 80 - figures), subsequent_indent="  ") or [""]
+        lines += [[first, *cells], *([line] for line in rest)]
+    return replace(table, header=header, rows=lines)
 
 
 def markdown(table: Table) -> str:
@@ -111,32 +117,9 @@ def csv(table: Table) -> str:
     return files.tsv([[printable(table.title)], *table.cells(), *note], guard=True, delimiter=",")
 
 
-def _text(text: str) -> str:
-    return html.escape(printable(text))
-
-
-def _html(part: Table | str) -> str:
-    if isinstance(part, str):  # inside <img>, an SVG can run no script and fetch nothing
-        return f'<img alt=figure src="data:image/svg+xml;base64,{base64.b64encode(part.encode()).decode()}">'
-    lines = [f"<h2>{_text(part.title)}</h2>", "<div class=wide><table>"]
-    for number, row in enumerate(part.cells()):
-        tag = "td" if number else "th"
-        cells = (f"<{tag}{' class=n' if i >= part.left else ''}>{_text(cell)}</{tag}>" for i, cell in enumerate(row))
-        lines.append(f"<tr{' class=minor' if row[0].startswith(MINOR) else ''}>{''.join(cells)}</tr>")
-    return "\n".join([*lines, "</table></div>", f"<p class=note>{_text(part.note)}</p>"])
-
-
-def files_of(parts: list[Table | str], folded: list[Table]) -> dict[str, str]:
-    """The text of each file of a report, by name. A part that is not a table is an SVG."""
-    page = ["<!doctype html>", '<html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">']
-    page += ["<title>nanocogs report</title>", f"<style>{STYLE}</style>", "<h1>nanocogs report</h1>", INTRODUCTION]
-    page += map(_html, parts)
-    if folded:
-        page += ["<details><summary>The other categories</summary>", *map(_html, folded), "</details>"]
-    tables = [part for part in parts if isinstance(part, Table)] + folded
-    figures = [part for part in parts if isinstance(part, str)]
-    texts = {"index.html": "\n".join(page) + "\n"}
-    texts["tables.md"] = "\n".join(map(markdown, tables))
-    texts["tables.tex"] = "\\clearpage\n".join(map(latex, tables))  # LaTeX stops when too many wait for a page
-    texts["tables.csv"] = "\n".join(map(csv, tables))
-    return texts | {f"figure-{number}.svg": svg for number, svg in enumerate(figures, 1)}
+def files_of(tables: list[Table]) -> dict[str, str]:
+    return {
+        "tables.md": "\n".join(map(markdown, tables)),
+        "tables.tex": "\\clearpage\n".join(map(latex, tables)),  # LaTeX stops when too many wait for a page
+        "tables.csv": "\n".join(map(csv, tables)),
+    }

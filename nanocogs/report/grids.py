@@ -1,13 +1,17 @@
 """The paper's Tables 1 to 4 and their like: which results stand together, and in which row and column."""
 
 import math
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 from nanocogs import published
+from nanocogs.cli import counted
 from nanocogs.files import Record
 from nanocogs.report.formats import Grid, Line
+from nanocogs.report.records import Results
 from nanocogs.report.stats import Estimate
-from nanocogs.report.systems import SEED, System, grouped, in_words, trained_on
+from nanocogs.report.systems import SEED, System, group, grouped, in_words, trained_on
 from nanocogs.scores import METRICS, RULE_SETTINGS, RULES, Score
 
 PAPERS = [name.replace("_", " ") for name in published.TABLE_4.percent if name != "test"]
@@ -15,6 +19,7 @@ TOTALS = ["gen overall", "test overall", "dev overall", "overall"]
 BIASED = "Its tags or rules were designed knowing the gaps that COGS tests."
 SURPRISAL = "A row is a sentence with one word to predict; its surprisal is -log2 of that word's probability, in bits."
 DEEPEST = 12
+SPLIT = re.compile(r"[-_.](dev|test|gen)$")  # at the end of a file's name
 Place = tuple[str, int]  # the structure and depth of some probes
 
 
@@ -64,6 +69,9 @@ class Entry(NamedTuple):
     label: str  # of its row
     seed: object
     score: Score
+    system: str  # the name of those that differ only in their seed, or in how they were scored
+    place: Path  # the run's folder, or the file
+    evaluation: str = ""  # its name in its run
 
 
 def scores_of(run: Record) -> list[Score]:
@@ -94,11 +102,24 @@ def conditions(score: Score) -> list[str]:
     return [phrase for phrase, holds in phrases.items() if holds]
 
 
-def title(score: Score) -> str:
+def prompted(score: Score) -> str:
+    """Who answered a file of prompts, and after which examples."""
+    how = score.details.get("prompted")
+    return f"{Path(how['model']).name}, {counted(how['shots'], how['examples'] + ' shot')}" if how else ""
+
+
+def way(score: Score) -> tuple:
+    """Equal for the scores of seeds that were made alike."""
+    return prompted(score), score.label, score.details.get("constrained"), score.decoding.max_length
+
+
+def title(score: Score, with_rows: bool = True) -> str:
     """The metric, the gold, and whether the score is on only a part of its rows."""
     source = score.gold.source
     gold = "".join(source.name.rsplit(f" {source.split}", 1))  # without the split
     text = f"{METRICS.get(score.gold.metric.name, score.gold.metric.name)} on {in_words(gold)}"
+    if not with_rows:
+        return text
     if score.details.get("missing"):
         return f"{text}, only on the rows that have a prediction"
     return f"{text}, on samples of the rows" if any(vars(score.gold.selection).values()) else text
@@ -139,38 +160,57 @@ def variant(score: Score, run: Record, system: System) -> list[str]:
     return words
 
 
-def of_run(system: System, run: Record) -> list[Entry]:
-    """The scores of the latest weights that were scored."""
+def entries(runs: list[Record], outside: dict[Path, Results]) -> list[Entry]:
+    """Every score of these runs and files."""
+    parsers = [system for system in group(runs) if system.runs[0]["kind"] == "parser"]
+    found = [entry for system in parsers for run in system.runs for entry in _of_run(system, run)]
+    one_folder = len({path.parent for path in outside}) == 1  # or else its folder is a part of a file's name
+    for path, lines in outside.items():
+        found += _of_file(path, path.stem if one_folder else path.with_suffix("").as_posix(), lines)
+    return found
+
+
+def latest(found: list[Entry]) -> list[Entry]:
+    """Of a run, only the scores of the latest weights that were scored."""
+    kept = []
+    for own in grouped(found, lambda entry: (entry.place, entry.seed)):
+        last = max(entry.score.step or math.inf for entry in own)
+        kept += [entry for entry in own if not entry.evaluation or (entry.score.step or math.inf) == last]
+    return kept
+
+
+def _of_run(system: System, run: Record) -> list[Entry]:
     target = "grammar" if run["flags"]["arch"] == "grammar" else run["flags"]["target"]
-    scores = scores_of(run)
-    latest = max((score.step or math.inf for score in scores), default=0)
-    entries = []
-    for score in sorted(scores, key=lambda score: decoding(score, target) not in ("", "greedy")):
-        if (score.step or math.inf) == latest:
-            name = label(", ".join([system.name, *variant(score, run, system)]), score, target, trained_on(run))
-            entries.append(Entry(name, run["seed"], score.noting(BIASED if target in ("frames", "grammar") else "")))
-    return entries
+    found = []
+    for evaluation, score in zip(run["scores"], scores_of(run), strict=True):
+        name = label(", ".join([system.name, *variant(score, run, system)]), score, target, trained_on(run))
+        score = score.noting(BIASED if target in ("frames", "grammar") else "")
+        found.append(Entry(name, run["seed"], score, system.name, run["place"], evaluation))
+    return sorted(found, key=lambda entry: decoding(entry.score, target) not in ("", "greedy"))
 
 
-def of_file(stem: str, lines: list[Record]) -> list[Entry]:
+def _of_file(path: Path, stem: str, lines: Results) -> list[Entry]:
     """Scores made elsewhere have their --name, or else their file's. A "seed3" in the file's name is their seed."""
-    entries = []
-    for number, line in enumerate(lines, 1):
-        decodings = [line, line | line["fresh_variables"]] if "fresh_variables" in line else [line]
-        for score in map(Score.from_json, decodings):
+    found = []
+    for number, decodings in enumerate(lines, 1):
+        for score in decodings:
             run = score.run  # of evaluate.py --run
             name = score.label or SEED.sub("", stem) or "scores"
+            seed: object = ", ".join(SEED.findall(stem))
+            if prompted(score):  # it has a file for each split
+                name = f"{prompted(score)} ({SPLIT.sub('', name)})"
+                seed = seed or score.details["prompted"]["seed"]
             if len(lines) > 1:  # each may be of any system
-                name += f" ({SEED.sub('', run.folder).rstrip('/')})" if run else f" (line {number})"
+                name += f" ({SEED.sub('', run.folder).rstrip('/')})" if run and run.folder else f" (line {number})"
             if not run:
-                entries.append(Entry(label(name, score), ", ".join(SEED.findall(stem)), score))
+                found.append(Entry(label(name, score), seed, score, name, path))
                 continue
             if run.code and not score.label:  # seeds of other code are not pooled
                 name += f", {run.name}" if run.name else f", code {run.code}"
             if score.code and score.code != run.code and not score.label:
                 name += f", scored by code {score.code}"
-            entries.append(Entry(label(name, score, run.target, run.data), run.seed, score))
-    return entries
+            found.append(Entry(label(name, score, run.target, run.data), run.seed, score, name, path))
+    return found
 
 
 def snapshots(run: Record) -> list[Score]:
@@ -213,7 +253,7 @@ def _estimates(score: Score) -> dict[str, Estimate]:
     return {_column(score, name): Estimate(t.percent, t.low, t.high, t.total) for name, t in tallies.items()}
 
 
-def _pool(entry: Entry) -> tuple:
+def pool(entry: Entry) -> tuple:
     """Seeds are pooled where they have the same rows. Two seeds with missing rows may miss different ones."""
     return entry.label, rows_of(entry.score), entry.seed if entry.score.details.get("missing") else None
 
@@ -222,15 +262,16 @@ def _grid(text: str, entries: list[Entry]) -> Grid:
     lines: dict[tuple[str, str], Line] = {}
     theirs: dict[str, dict[str, float]] = {}
     note = "Per cent."
-    for pool in grouped(entries, _pool):
-        name, _, first = pool[0]
-        by_seed = {str(entry.seed): _estimates(entry.score) for entry in pool}
+    for pooled in grouped(entries, pool):
+        name = pooled[0].label
+        first = pooled[0].score
+        by_seed = {str(entry.seed): _estimates(entry.score) for entry in pooled}
         seeds = ", ".join(by_seed)
         line = lines.setdefault((name, seeds), Line(name, seeds, {}, []))
         for column, estimate in _estimates(first).items():
             if column not in line.cells or estimate.rows > line.cells[column][0].rows:  # of two samples, the larger
                 line.cells[column] = [estimates[column] for estimates in by_seed.values()]
-        line.notes.extend(caveat for entry in pool for caveat in entry.score.caveats)
+        line.notes.extend(caveat for entry in pooled for caveat in entry.score.caveats)
         if beside := first.published():
             note = f"Per cent. Published figures are from {beside.source}."
             for category, figures in beside.percent.items():

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from nanocogs.cli import duration
 from nanocogs.files import Record
+from nanocogs.report.formats import which_seeds
 from nanocogs.tables import Table
 
 T = TypeVar("T")
@@ -106,7 +107,7 @@ def what_was_run(systems: list[System]) -> Table:
         if first.get("full_steps"):
             steps += f" of {first['full_steps']:,}"
         time = duration(fmean(run.get("seconds", 0) for run in runs))
-        rows.append([name, in_words(trained_on(first)), seeds, settings, code, hardware, steps, time])
+        rows.append([name, in_words(trained_on(first)), which_seeds(seeds), settings, code, hardware, steps, time])
     header = ["system (folder)", "data", "seeds", "main settings", "code", "hardware", "steps", "time"]
     note = "Steps and time are means over seeds. Where it is recorded, steps are set against those of the whole recipe."
     return Table("Runs", header, rows, note, left=6)
