@@ -12,6 +12,7 @@ python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
 parts="table4 grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch"
 parts+=" mlm left_to_right t5 ablations large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
+parts+=" prompted"
 bf16=${BF16:-bf16} geo=${GEO:+$(cd "$GEO" && pwd)}
 export OMP_NUM_THREADS=1  # a run that had two threads says so
 seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
@@ -237,6 +238,22 @@ sampled() {
   parser small-canonical-sampled-2200 $recipe --data data/sampled
   parser small-canonical-unsampled-2200 $recipe
   nanocogs report --compare runs/small-canonical-{unsampled,sampled}-2200 --evaluation $gen_sample
+}
+
+# A prompted model beside a fine-tuned one, on the same rows. It needs transformers.
+prompted() {
+  local sample name examples
+  train small-verbatim-300 --trim-vocab --max-steps 300 --precision $bf16
+  for sample in "test --limit 20" "gen --limit 2"; do
+    evaluate small-verbatim-300 --split $sample
+    for examples in random cover; do
+      name=smollm2-$examples-${sample%% *}
+      nanocogs prompt --data recogs_v1 --split $sample --shots 8 --examples $examples --out prompts/$name.jsonl \
+        --model HuggingFaceTB/SmolLM2-135M-Instruct --max-length 256 --precision $bf16 $few_rows
+      "$python" "$here/evaluate.py" --predictions prompts/$name.jsonl --json > runs/$name.json
+      nanocogs report --compare prompts/$name.jsonl runs/small-verbatim-300 --out report/$name
+    done
+  done
 }
 
 for part in "$@"; do

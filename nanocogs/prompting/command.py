@@ -1,8 +1,8 @@
 """Write few-shot prompts for the rows that evaluate.py would take, and let a model answer them.
 
-python -m nanocogs prompt --limit 20 --out FILE                  for a model or service of yours
-python -m nanocogs prompt --limit 20 --out FILE --model NAME     answered here; run it again to resume
-python evaluate.py --predictions FILE                            once each line has a `prediction`
+python -m nanocogs prompt --limit 20 --out FILE                for a model or service of yours
+python -m nanocogs prompt --limit 20 --out FILE --model NAME   answered here, and resumed
+python evaluate.py --predictions FILE                          once each line has a `prediction`
 """
 
 import importlib.util
