@@ -230,7 +230,10 @@ def test_of_several_that_fit_none_is_picked_in_silence(tmp_path, fails, capsys):
         rescored(run, f"gen-max_length{limit}", max_length=limit)
     compared(run, run)
     assert "gen-max_length8, gen-max_length9" in capsys.readouterr().err
-    (run / f"scores-{PLAIN}.json").unlink()
+    rescored(run, "gen", code="other")  # plain ones need no name, whatever code scored them
+    assert compared(run, run)["(overall)"][0] == "11"
+    for name in PLAIN, "gen":
+        (run / f"scores-{name}.json").unlink()
     assert "--evaluation can be gen-max_length8, gen-max_length9" in fails(main, "--compare", run, run)
 
 

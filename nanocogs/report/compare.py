@@ -117,10 +117,9 @@ def _comparison(title: str, side_a: list[Judged], side_b: list[Judged], keys: li
         note += f" Only the {len(keys):,} rows that all have are compared; one has {most:,}."
     if len(a + b) > 2:
         note += f" With {len(a)} and {len(b)} seeds, p is of these runs alone; the interval also covers other seeds."
-    caveats = dict.fromkeys(caveat for judged in side_a + side_b for caveat in judged.entry.score.caveats)
     scored = dict.fromkeys(f"{grids.title(judged.entry.score, with_rows=False)}." for judged in side_a + side_b)
-    table = Table(title, HEADER, rows, " ".join([*scored, note, *caveats]))
-    who = [f"A is {_who(side_a)}.", f"B is {_who(side_b)}."]
+    table = Table(title, HEADER, rows, " ".join([*scored, note]))
+    who = [f"A is {_who(side_a)}", f"B is {_who(side_b)}"]
     return Comparison(who, finding, table, [COLUMNS, *_differing(a, b, set(keys))])
 
 
@@ -129,7 +128,8 @@ def _who(side: list[Judged]) -> str:
     labels = " and ".join(dict.fromkeys(entry.label for entry in entries))
     seeds = formats.which_seeds(", ".join(str(entry.seed) for entry in entries if entry.seed != ""))
     origins = ", ".join(dict.fromkeys(entry.evaluation or entry.place.name for entry in entries))
-    return ", ".join(filter(None, [labels, seeds, f"from {origins}"]))
+    caveats = dict.fromkeys(caveat for entry in entries for caveat in entry.score.caveats)
+    return " ".join([", ".join(filter(None, [labels, seeds, f"from {origins}."])), *caveats])
 
 
 def _differing(a: Seeds, b: Seeds, shared: set[Key]) -> list[list[str]]:

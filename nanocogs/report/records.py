@@ -12,7 +12,7 @@ import data
 import evaluate
 from nanocogs import downloads, files, run_folder, runs
 from nanocogs.cli import UserError, notice
-from nanocogs.datasets import predictions
+from nanocogs.datasets import predictions, reader
 from nanocogs.datasets.joining import read_verdicts
 from nanocogs.files import Record
 from nanocogs.prompting.file import is_ours as has_prompts
@@ -140,7 +140,7 @@ def _of_predictions(path: Path, data_name: str | None) -> Score:
 
 
 def _head(path: Path) -> list[str]:
-    return files.decode(path.read_bytes(), path).splitlines()[:2] or [""]
+    return files.decode(reader.read_bytes(path), path).splitlines()[:2] or [""]
 
 
 def _metric_shown(judged: list[Verdict]) -> str | None:

@@ -135,9 +135,9 @@ def _best(evaluations: list[Judged], theirs: set[Key]) -> dict[str, Judged]:
         ways = systems.grouped(rivals, lambda judged: (judged.entry.label, grids.title(judged.entry.score, False)))
         plain = [way for way in ways if any(PLAIN.fullmatch(judged.entry.evaluation) for judged in way)]
         first = rivals[0].entry
-        if len(plain or ways) > 1:
+        if not plain and len(ways) > 1:
             names = ", ".join(judged.entry.evaluation for judged in rivals if judged.entry.evaluation)
             advice = f"--evaluation can be {names}" if names else "give each a file of its own"
             raise UserError(f"{first.place} has several scores that fit: {advice}")
-        best[first.score.decoding.rule] = max((plain or ways)[0], key=share)
+        best[first.score.decoding.rule] = max((judged for way in plain or ways for judged in way), key=share)
     return best
