@@ -148,7 +148,7 @@ def test_runs_and_their_seeds(tmp_path, fails):
         rescored(stored_run(tmp_path / f"a/seed{seed}", seed=seed), "gen-unconstrained", constrained=False)
     assert compared("a", "a/seed0")["(overall)"][0] == "11"
     note = (tmp_path / "report/comparison.md").read_text()
-    assert "With 2 and 1 seeds" in note and "builtin corpus" in note and "unconstrained" not in note
+    assert "With 2 and 1 seeds" in note and "not the benchmark" in note and "unconstrained" not in note
     main(args("--compare", "a", "a/seed0", "--evaluation", "gen-unconstrained"))
     assert "unconstrained" in (tmp_path / "report/comparison.md").read_text()
 

@@ -186,6 +186,8 @@ def test_it_resumes_after_a_stop_but_not_with_other_weights(flags, monkeypatch, 
     result = score("--predictions", OUT)
     assert result["prompted"]["model"] == "lm" and result["weights"] == read()[0]["weights"]
     assert result["overall"]["causes"]["cut off"] == sum(line["hit_limit"] for line in read()) > 0
+    report([str(OUT)])
+    assert "lm, 2 random shots (p), at most 3 tokens" in Path("report/tables.md").read_text("utf-8")
 
 
 # ---------------------------------------------------------------- scoring

@@ -13,7 +13,7 @@ from nanocogs.cli import UserError, counted, pick
 from nanocogs.files import Format, Record
 from nanocogs.gold import select
 from nanocogs.scores import Score
-from nanocogs.settings import Options, Selection
+from nanocogs.settings import Decoding, Options, Selection
 
 FLAGS = "nanocogs"  # the key of the flags that made a line. It tells our files from any others
 MADE: Record = {"data": str, "split": str, "format": dict, "shots": int, "examples": str, "seed": int}
@@ -104,5 +104,5 @@ class Answered:
         examples = f"{counted(made['shots'], 'example')} from train, {WAYS.get(made['examples'])}"
         score = score.noting(f"Answered by {prompted['model']} after {examples}, with seed {made['seed']}.")
         details = {key: first[key] for key in ("weights", "precision", "hardware", "threads") if key in first}
-        score = replace(score, weights=first.get("weights"))
+        score = replace(score, weights=first.get("weights"), decoding=Decoding(max_length=made.get("max_length")))
         return score.noting(prompted=prompted, max_length=made.get("max_length"), **details)

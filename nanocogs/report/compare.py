@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from nanocogs import published
 from nanocogs.cli import UserError, counted
-from nanocogs.report import formats, grids, sides, stats, systems
+from nanocogs.report import formats, sides, stats, systems
 from nanocogs.report.sides import Judged, Key, Mark, Side
-from nanocogs.scores import RULES, is_lexical, pools
+from nanocogs.scores import METRICS, RULES, is_lexical, pools
 from nanocogs.strings import string_match
 from nanocogs.tables import Table, Z, percent
 
@@ -117,7 +117,8 @@ def _comparison(title: str, side_a: list[Judged], side_b: list[Judged], keys: li
         note += f" Only the {len(keys):,} rows that all have are compared; one has {most:,}."
     if len(a + b) > 2:
         note += f" With {len(a)} and {len(b)} seeds, p is of these runs alone; the interval also covers other seeds."
-    scored = dict.fromkeys(f"{grids.title(judged.entry.score, with_rows=False)}." for judged in side_a + side_b)
+    golds = [judged.entry.score.gold for judged in side_a + side_b]
+    scored = dict.fromkeys(f"{METRICS[gold.metric.name]} on {gold.source.name}." for gold in golds)
     table = Table(title, HEADER, rows, " ".join([*scored, note]))
     who = [f"A is {_who(side_a)}", f"B is {_who(side_b)}"]
     return Comparison(who, finding, table, [COLUMNS, *_differing(a, b, set(keys))])

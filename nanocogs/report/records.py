@@ -131,12 +131,9 @@ def verdicts(folder: Path, evaluation: str) -> list[Verdict]:
 def _of_predictions(path: Path, data_name: str | None) -> Score:
     """As evaluate.py scores it, on the rows that it answers."""
     try:
-        score = predictions.score(Options(predictions=path, data=data_name, missing="skip"))
+        return predictions.score(Options(predictions=path, data=data_name, missing="skip"))
     except UserError as error:
         raise UserError(f"{error} (any flags here are evaluate.py's, whose --json the report takes)") from error
-    for remark in score.remarks:
-        notice(f"evaluate.py says of {path}: {remark}")
-    return score
 
 
 def _head(path: Path) -> list[str]:
