@@ -10,8 +10,9 @@
 set -euo pipefail
 python=${PYTHON:-python}
 here=$(cd "$(dirname "$0")" && pwd)
-parts="table4 grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch"
+parts="table4 precision grammar slog strings tagger frames canonical nonce recogs_v2 cogs scratch"
 parts+=" mlm left_to_right t5 ablations large fair baselines recogs_baselines pretraining exposure sampled cue_based geo"
+parts+=" prompted"
 bf16=${BF16:-bf16} geo=${GEO:+$(cd "$GEO" && pwd)}
 export OMP_NUM_THREADS=1  # a run that had two threads says so
 seeds="0 1 2" few_steps="" few_rows="" few_probes="" gen_sample=gen-limit100
@@ -90,6 +91,14 @@ table4() {
   evaluate small-four-epochs --split gen
   train base-verbatim-100 --size base --trim-vocab --max-steps 185 --precision $bf16
   paper_rows base-verbatim-100
+}
+
+precision() {
+  for name in google-t5/t5-small google/flan-t5-small; do
+    for bits in fp16 fp32; do
+      train precision-${name#*/}-$bits --model $name --trim-vocab --batch-size 16 --max-steps 40 --precision $bits
+    done
+  done
 }
 
 large() {
@@ -237,6 +246,22 @@ sampled() {
   parser small-canonical-sampled-2200 $recipe --data data/sampled
   parser small-canonical-unsampled-2200 $recipe
   nanocogs report --compare runs/small-canonical-{unsampled,sampled}-2200 --evaluation $gen_sample
+}
+
+# A prompted model beside a fine-tuned one, on the same rows. It needs transformers.
+prompted() {
+  local sample name examples
+  train small-verbatim-300 --trim-vocab --max-steps 300 --precision $bf16
+  for sample in "test --limit 20" "gen --limit 2"; do
+    evaluate small-verbatim-300 --split $sample
+    for examples in random cover; do
+      name=smollm2-$examples-${sample%% *}
+      nanocogs prompt --data recogs_v1 --split $sample --shots 8 --examples $examples --out prompts/$name.jsonl \
+        --model HuggingFaceTB/SmolLM2-135M-Instruct --max-length 256 --precision $bf16 $few_rows
+      "$python" "$here/evaluate.py" --predictions prompts/$name.jsonl --json > runs/$name.json
+      nanocogs report --compare prompts/$name.jsonl runs/small-verbatim-300 --out report/$name
+    done
+  done
 }
 
 for part in "$@"; do
