@@ -19,8 +19,9 @@ STOP = f"\n{INPUT}"  # a model that has answered may go on to make up another ex
 class Answerer:
     def __init__(self, name: str, device_name: str | None, precision: str) -> None:
         device = devices.start(device_name)
-        self.machine = devices.Machine(device, devices.choose_precision(device, precision))
-        dtype = torch.bfloat16 if self.machine.precision == "bf16" else torch.float32
+        in_bf16 = devices.choose_precision(device, precision) == "bf16"  # never fp16, in which any model may overflow
+        self.machine = devices.Machine(device, "bf16" if in_bf16 else "fp32")
+        dtype = torch.bfloat16 if in_bf16 else torch.float32
         attention = "eager" if device.type == "cpu" else None  # a CPU's fused kernel is slow for one new token
         hub.fetch(name, "config.json")  # it says best why a model cannot be had
         with loading(name):
