@@ -8,6 +8,7 @@ SLOG = $$($(BIN)/python -c 'import data; print(data.find(None, "slog").name)')
 
 # --resume makes a second `make demo` take up the first where it stopped.
 demo: .venv/demo
+	@echo 'If you stop the demo, make demo goes on where it was.'
 	$(BIN)/python train_mlm.py --out $(DEMO) --resume
 	$(BIN)/python train_seq2seq.py --head tagger --minutes 4 --out $(DEMO)/tagger --resume
 	$(BIN)/python evaluate.py --run $(DEMO)/tagger --split test --limit 500

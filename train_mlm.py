@@ -64,15 +64,15 @@ def main(argv: Argv = None) -> None:
     all_settings = parse_flags(argv)  # one for each recipe
     device = devices.start(all_settings[0].job.device)
     dataset = runs.find_data(all_settings, default="cogs")
-    columns = []
+    columns: list[Column] = []
     for settings in all_settings:
         with runs.start(settings, dataset) as run:  # a new run, or the one to resume
-            columns.append(Column(run, train_and_probe(run, dataset, device)))
+            columns.append(Column(run, train_and_probe(run, dataset, device), number=len(columns) + 1))
 
     theirs = published.SURPRISAL if dataset.benchmark == published.SURPRISAL_DATA else {}
     for table in tables_1_to_3(columns, theirs):
         say(table.text())
-    say(cells.legend([(column.heading(), *column) for column in columns], is_papers_data=bool(theirs)))
+    say(cells.legend([(c.heading(), c.run, c.surprisal) for c in columns], is_papers_data=bool(theirs)))
     say(conclusion(columns))
 
 
@@ -342,6 +342,7 @@ QUESTIONS = {  # the paper answers each with yes. Each is about the rise from on
 class Column(NamedTuple):
     run: Run
     surprisal: Surprisal
+    number: int
 
     def bits(self, cell: Cell) -> Bits:
         return self.surprisal.generated[cell].word
@@ -357,7 +358,7 @@ class Column(NamedTuple):
         """A recipe that flags have changed does not get its name."""
         settings = self.run.settings
         if self.run.facts.changes:
-            return counted(self.run.facts.steps, "step")
+            return f"{counted(self.run.facts.steps, 'step')} ({self.number})"
         if settings.arch != "bert":
             return settings.model.rpartition("/")[2] or settings.arch
         return "as stated" if settings.recipe.title == "paper" else str(settings.recipe.title)
@@ -365,8 +366,8 @@ class Column(NamedTuple):
 
 def tables_1_to_3(columns: list[Column], theirs: dict[Cell, float]) -> list[Table]:
     """A column for each run, after one for the paper's figures, `theirs`, if there are any."""
-    header = ["", *(["paper"] if theirs else []), *(column.heading() for column in columns)]
-    added = {f"{name} {depth}": (name, depth) for name, depth in columns[0].surprisal.added}
+    header = ["", *(["published"] if theirs else []), *(column.heading() for column in columns)]
+    added = {f"{name}, depth {depth}": (name, depth) for name, depth in columns[0].surprisal.added}
     tables = []
     for title, labelled in (TABLES | {"Your own probes": added}).items():
         rows = []

@@ -90,8 +90,21 @@ def shell(*words: object) -> str:
 
 
 def again(*flags: object) -> str:
-    """For advice: the command that is running, less any --resume or --overwrite, and with these flags."""
-    return shell(*(word for word in _TYPED if word not in ("--resume", "--overwrite")), *flags)
+    """For advice: the command that is running, less any --resume or --overwrite, and with these flags for its own."""
+    words = [word for word in _TYPED if word not in ("--resume", "--overwrite")]
+    for flag in flags:
+        if flag in words and str(flag).startswith("--"):
+            place = words.index(str(flag))
+            has_value = place + 1 < len(words) and not words[place + 1].startswith("--")
+            del words[place : place + 1 + has_value]
+    return shell(*words, *flags)
+
+
+def invocation(script: str, *flags: object) -> str:
+    """For advice: another of our scripts, as it is run in a clone, or once it is installed."""
+    if identity.IS_INSTALLED:
+        return shell("nanocogs", script.removesuffix(".py").replace("_", "-"), *flags)
+    return shell("python", script, *flags)
 
 
 def gather(value: T) -> list[T]:

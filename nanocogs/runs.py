@@ -15,7 +15,7 @@ from pathlib import Path
 import data
 from data import Dataset, Example, Notation, Row
 from nanocogs import fresh_variables, identity, plugins, record, run_folder
-from nanocogs.cli import RANK, UserError, again, broadcast, counted, duration, notice, shell
+from nanocogs.cli import RANK, UserError, again, broadcast, counted, duration, invocation, notice
 from nanocogs.files import Format, Record, read_json, write_json, write_text
 from nanocogs.record import Facts
 from nanocogs.record import upgrade as upgrade
@@ -75,7 +75,8 @@ class Run:
         self.facts.finished = datetime.now(UTC).isoformat()
         self.save()
         _remove_checkpoint(self.home)
-        notice(f"saved {self.home}: {self.facts.examples_seen:,} examples in {duration(self.facts.seconds)}")
+        seen = self.facts.examples_seen
+        notice(f"saved {self.home}" + (f": {seen:,} examples in {duration(self.facts.seconds)}" if seen else ""))
 
     def take_rows(self, dataset: Dataset, with_dev: bool = True) -> tuple[list[Row], list[Row]]:
         """The rows of train and of dev, once it is sure that they hold no sentence of test or gen."""
@@ -135,8 +136,7 @@ class Run:
 
     def how_to_resume(self) -> str:
         script = "train_mlm.py" if self.settings.kind == "mlm" else "train_seq2seq.py"
-        program = ["nanocogs", script[:-3].replace("_", "-")] if identity.IS_INSTALLED else ["python", script]
-        return shell(*program, "--out", self.home, "--resume")
+        return invocation(script, "--out", self.home, "--resume")
 
 
 def open_run(folder: Path, kind: str | None = None) -> Run:
@@ -276,8 +276,9 @@ def _resume(old: Run, new: Run, dataset: Dataset) -> Run:
     notice(f"{old.home} {'is already finished' if old.finished else 'goes on'}{_own_settings(old, new)}")
     codes = (old.facts.code or old.facts.source or "unknown").split("+")
     if codes[-1] != identity.CODE:
-        notice(f"the code has changed since {old.home} was trained; for a run of this code alone, choose a new --name")
         codes.append(identity.CODE)
+        if old.settings.kind == "parser" or not old.finished:  # train_mlm.py says so under its tables
+            notice(f"the code has changed since {old.home} was trained; to train anew with it, choose another --name")
     if old.finished:
         _remove_checkpoint(old.home)
     else:
@@ -311,7 +312,8 @@ def _own_settings(old: Run, new: Run) -> str:
     """Those of the stored run that the command alone would not have given."""
     was = _identity(old.settings, old.facts.data)
     now = _identity(new.settings, old.facts.data)
-    own = [f"{key} {value}" for key, value in was.items() if value and value != now.get(key) and "checksum" not in key]
+    differing = {key: value for key, value in was.items() if value and value != now.get(key) and "checksum" not in key}
+    own = [key if value is True else f"{key} {value}" for key, value in differing.items()]
     if old.data_name == "builtin" and not new.settings.job.data:
         own.append(f"--data {old.data_name}")
     return f", with {' '.join(own)}" if own else ""

@@ -7,7 +7,7 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tqdm import tqdm
@@ -48,7 +48,7 @@ def decode_once(parser: AnyParser, sentences: Sequence[str], decoding: Decoding)
     if reused := len(set(sentences)) - len(to_do):
         notice(f"{reused:,} of the sentences were already decoded, with these weights and this code")
     batches = broadcast(list(parser.batches(to_do, decoding)))
-    with tqdm(total=len(to_do), unit=" sentences", disable=True if RANK else None, leave=False) as bar:
+    with _resumable(), tqdm(total=len(to_do), unit=" sentences", disable=True if RANK else None, leave=False) as bar:
         for first in range(0, len(batches), WORLD):
             mine = batches[first + RANK] if first + RANK < len(batches) else []
             for new in gather(dict(zip(mine, parser.parse(mine, decoding) if mine else [], strict=True))):
@@ -59,6 +59,15 @@ def decode_once(parser: AnyParser, sentences: Sequence[str], decoding: Decoding)
                 bar.update(len(new))
     outputs = [done[sentence] for sentence in sentences]
     return Decoded(outputs, decoding, len(to_do), round(time.monotonic() - started, 1))
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        notice("the same command goes on from the outputs that are stored")
+        raise
 
 
 def _lines(outputs: dict[str, Output]) -> Iterator[str]:

@@ -176,7 +176,7 @@ def test_the_rule_the_loss_the_target_and_the_probe_each_take_one_place(
     assert backwards["overall"]["correct"] == 1 and backwards["run"]["target"] == "backwards"
     # The probe is measured and shown, even for a finished run, and changes no other.
     cells = runs.summary(folder / "bert")["surprisal"]["generated"]["cells"]
-    assert cells.pop("recipient_pp")["1"]["n"] == 2 and cells == cells_before and "recipient_pp 1" in out
+    assert cells.pop("recipient_pp")["1"]["n"] == 2 and cells == cells_before and "recipient_pp, depth 1" in out
 
 
 def test_freezing_choosing_by_exact_match_and_a_prefix_each_take_one_place(tmp_path):

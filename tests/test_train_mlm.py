@@ -103,7 +103,7 @@ def test_the_default_ends_with_three_tables_and_a_shortened_run_with_no_conclusi
     assert [line[:7] for line in out.splitlines() if line.startswith("Table")] == ["Table 1", "Table 2", "Table 3"]
     cells = json.loads((tmp_path / "converged/surprisal.json").read_text())["generated"]["cells"]
     assert "{:.2f} ± {:.2f}".format(*cells["subject_pp"]["1"]["word"]) in out and "5.46" not in out
-    assert out.splitlines()[1].split() == "2 steps 2 steps 2 steps pretrained".split()
+    assert out.splitlines()[1].split() == "2 steps (1) 2 steps (2) 2 steps (3) pretrained".split()
     assert "do not test the paper's claims" in out and "as stated" not in out and "The paper says" not in out
     assert "pp_moved" in (tmp_path / "paper/tables.txt").read_text("utf-8")
 

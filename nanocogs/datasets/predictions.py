@@ -57,7 +57,7 @@ def score(options: Options) -> Score:
         result = prompts.sign(result)
     replies = sum(map(_is_chat_reply, verdicts))
     if not options.extract and 10 * replies >= len(verdicts):
-        result = result.noting(f"{replies:,} of the predictions look like chat replies: try --extract.")
+        result = result.noting(f"{replies:,} of the predictions look like chat replies: try --extract in evaluate.py.")
     left_out = len(wanted) - len(verdicts)
     result = result.noting(gold_rows=len(wanted), missing=left_out, unanswered=lacking - left_out)
     return plugins.with_extras(result.noting(repeated=repeated, unknown=unknown, extract=options.extract), options)

@@ -15,7 +15,19 @@ from tqdm import tqdm
 import data
 from data import Row
 from nanocogs import published
-from nanocogs.cli import Argv, Flags, UserError, again, command, counted, notice, number, pick, refuse, shell
+from nanocogs.cli import (
+    Argv,
+    Flags,
+    UserError,
+    again,
+    command,
+    counted,
+    invocation,
+    notice,
+    number,
+    pick,
+    refuse,
+)
 from nanocogs.files import Format, Record
 from nanocogs.gold import select
 from nanocogs.prompting import file, shots
@@ -74,7 +86,7 @@ def main(argv: Argv = None) -> None:
     answered = sum(line.get("prediction") is not None for line in lines)
     notice(f"{request.out} has {counted(len(lines), 'prompt')}, and {counted(answered, 'answer')}")
     advice = "Score them" if answered == len(lines) else "Add a `prediction` to each line, and score them"
-    notice(f"{advice} with evaluate.py {shell('--predictions', request.out)}")
+    notice(f"{advice} with:", invocation("evaluate.py", "--predictions", request.out))
 
 
 def resumed(path: Path, lines: list[Record]) -> list[Record]:

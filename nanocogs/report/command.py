@@ -74,7 +74,7 @@ def compare_two(names: list[str], evaluation: str | None, out: Path) -> None:
     write(out, texts, stale=r"comparison-\d+\.tsv")
     for comparison in comparisons:
         say(in_brief(comparison))
-    notice(f"wrote {out / 'index.html'}, and the rows that differ beside it")
+    notice(f"wrote {out / 'index.html'}, and any rows that differ beside it")
 
 
 def in_brief(comparison: Comparison) -> str:

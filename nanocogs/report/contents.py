@@ -68,7 +68,7 @@ def _accuracy(report: Report, entries: list[Entry]) -> list[Part]:
         first, *others = grids.pages(grid)
         tables = [formats.table_of(each, percent) for each in (first, *others)]
         report.tables += tables
-        totals = [column for column in first.columns if column in grids.TOTALS]
+        totals = [column for column in first.columns if column in (grids.PAPERS[0], *grids.TOTALS)]  # and subject PPs
         headlines.append(formats.headline(first._replace(columns=totals or first.columns[:2]), percent))
         parts.append(tables[0])
         if set(first.columns).difference(grids.TOTALS) and (figure := report.figure("accuracy_by_category", first)):
