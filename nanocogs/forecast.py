@@ -11,7 +11,7 @@ from nanocogs.cli import WORLD, again, duration, notice
 from nanocogs.runs import Run
 
 TOKENS_A_WORD = 1.5, 1.4  # of ReCOGS's sentences, and of its LFs
-EFFICIENCY = {"bf16": 0.4}  # the share of the processor's rate that a step reaches; in fp32, 0.7
+EFFICIENCY = {"bf16": 0.5}  # the share of the processor's rate that a step reaches; in fp32, 0.7
 WORTH_SAYING = 3600  # seconds
 
 
