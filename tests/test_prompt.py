@@ -213,3 +213,12 @@ def test_a_bad_line_is_named(flags, small_data, fails, last):
     add_gold(small_data)
     OUT.write_text(OUT.read_text() + (last if isinstance(last, str) else json.dumps(read()[0] | last)))
     assert f"{OUT}:12 " in fails(evaluate.main, "--predictions", OUT)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_windows_saved_again_is_still_ours(flags, small_data, score, encoding):
+    main(args(*flags))
+    add_gold(small_data)
+    expected = score("--predictions", OUT)
+    OUT.write_text("\n" + OUT.read_text(), encoding, newline="\r\n")
+    assert score("--predictions", OUT) == expected and expected["overall"]["percent"] == 100

@@ -10,6 +10,7 @@ import data
 from data import Row, Source
 from nanocogs import files, plugins
 from nanocogs.cli import UserError, counted, pick
+from nanocogs.datasets.reader import read_text
 from nanocogs.files import Format, Record
 from nanocogs.gold import select
 from nanocogs.scores import Score
@@ -23,22 +24,22 @@ WAYS = {"random": "drawn at random", "cover": "chosen to cover the sentence's wo
 
 def is_ours(path: Path) -> bool:
     if path.is_file() and not files.is_stream(path):
-        with open(path, "rb") as file, suppress(ValueError):
-            first = json.loads(file.readline())
+        with suppress(ValueError, RecursionError, UserError):
+            first = json.loads(read_text(path, None).lstrip().partition("\n")[0])
             return isinstance(first, dict) and FLAGS in first
     return False
 
 
 def read(path: Path) -> list[Record]:
     lines: list[Record] = []
-    for number, text in enumerate(path.read_bytes().splitlines(), 1):
+    for number, text in enumerate(read_text(path, None).split("\n"), 1):
         if not text.strip():
             continue
         place = Path(f"{path}:{number}")
         try:
             line = {"prediction": None, **json.loads(text)}
         except (ValueError, TypeError) as error:
-            raise UserError(f"{place} is not a JSON object in UTF-8") from error
+            raise UserError(f"{place} is not a JSON object") from error
         lines.append(files.shaped(line, {"sentence": str, "prediction": str | None, FLAGS: MADE}, place))
         if line[FLAGS] != lines[0][FLAGS]:
             raise UserError(f"{place} was made with other flags than the first line: keep each in its own file")
