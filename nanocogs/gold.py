@@ -39,9 +39,13 @@ def dataset_for(run: runs.Run, options: Options) -> data.Dataset:
     return data.find(options.data, given=options.format) if options.data else run.dataset(options.format)
 
 
+def usual_split(dataset: data.Dataset) -> str:
+    return "test" if dataset.has("test") and not dataset.has("gen") else "gen"
+
+
 def _split(run: runs.Run, options: Options) -> tuple[list[Row], Source]:
     dataset = dataset_for(run, options)
-    split = options.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
+    split = options.split or usual_split(dataset)
     rows = dataset.rows(split)
     source = dataset.describe(split, trained_on=not options.data)
     if not options.data and source.checksum != run.facts.data["checksums"].get(split):

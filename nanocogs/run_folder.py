@@ -136,7 +136,7 @@ def clear(folder: Path) -> None:
     """Delete the folder's run."""
     if (folder / "run.json").exists():
         for path in files(folder, _record(folder)):
-            path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)  # not `discard`: evaluate.py may have the weights mapped
 
 
 def _is_moving_in(folder: Path) -> bool:

@@ -29,7 +29,7 @@ from nanocogs.cli import (
     refuse,
 )
 from nanocogs.files import Format, Record
-from nanocogs.gold import select
+from nanocogs.gold import select, usual_split
 from nanocogs.prompting import file, shots
 from nanocogs.settings import Selection
 
@@ -59,7 +59,7 @@ class Request:
 def main(argv: Argv = None) -> None:
     request = parse_flags(argv)
     dataset = data.find(request.data, given=request.format)
-    split = request.split or ("test" if dataset.has("test") and not dataset.has("gen") else "gen")
+    split = request.split or usual_split(dataset)
     rows = select(dataset.rows(split), request.selection)
     if any(row.kind in published.LOCKED for row in rows):
         if not request.split:
