@@ -138,13 +138,8 @@ def notice(message: str, *commands: str, once: bool = False) -> None:
     """On stderr. Each command that it advises has a line of its own, to be copied."""
     if RANK == 0 and not QUIET.get() and not (once and message in _SAID):
         _SAID.add(message)
-        print(
-            wrapped(message, WIDTH),
-            *(f"  {printable(line)}" for line in commands),
-            sep="\n",
-            file=sys.stderr,
-            flush=True,
-        )
+        advice = [f"  {printable(command)}" for command in commands]
+        print(wrapped(message, WIDTH), *advice, sep="\n", file=sys.stderr, flush=True)
 
 
 def say(text: str) -> None:

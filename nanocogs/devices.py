@@ -121,12 +121,11 @@ def fast_precisions(device: torch.device) -> list[str]:
         return ["bf16", "fp32"] if has_bf16 else ["fp32"]
     if torch.cuda.is_bf16_supported(including_emulation=False):
         return ["bf16", "fp16", "fp32"]
-    lacks_tensor_cores = re.search(
-        r"GTX|MX ?\d|T\d{3,4}\b", torch.cuda.get_device_name(device)
-    )  # though as new as a T4
-    return (
-        ["fp16", "fp32"] if torch.cuda.get_device_capability(device) >= (7, 0) and not lacks_tensor_cores else ["fp32"]
-    )
+    name = torch.cuda.get_device_name(device)
+    lacks_tensor_cores = re.search(r"GTX|MX ?\d|T\d{3,4}\b", name)  # though as new as a T4
+    if torch.cuda.get_device_capability(device) < (7, 0) or lacks_tensor_cores:
+        return ["fp32"]
+    return ["fp16", "fp32"]
 
 
 def choose_precision(device: torch.device, asked: str, preferred: str | None = None) -> str:

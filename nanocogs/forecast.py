@@ -11,7 +11,7 @@ from nanocogs.cli import WORLD, again, duration, notice
 from nanocogs.runs import Run
 
 TOKENS_A_WORD = 1.5, 1.4  # of ReCOGS's sentences, and of its LFs
-EFFICIENCY = {"bf16": 0.5}  # the share of the processor's rate that a step reaches; in fp32, 0.7
+EFFICIENCY = {"bf16": 0.5, "fp16": 0.7, "fp32": 0.7}  # the share of the processor's rate that a step reaches
 WORTH_SAYING = 3600  # seconds
 
 
@@ -25,7 +25,7 @@ def training(run: Run, rows: list[Row], device: torch.device) -> None:
     if operations < 1e14:  # no CPU takes long over that
         return
     precision = devices.choose_precision(device, settings.job.precision, None if run.is_new else run.facts.precision)
-    seconds = operations / (WORLD * _rate(precision) * EFFICIENCY.get(precision, 0.7))
+    seconds = operations / (WORLD * _rate(precision) * EFFICIENCY[precision])
     if seconds < WORTH_SAYING:
         return
     notice(f"On this CPU, {steps:,} steps will take roughly {duration(seconds)}. Ctrl-C saves the run at any time.")
