@@ -54,15 +54,23 @@ def start(name: str | None) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change at every step
-    elif platform.libc_ver()[0] == "glibc":
-        # glibc hands large blocks back to the kernel when they are freed, so every step would fault them in again.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(-4, 0)  # M_MMAP_MAX
-        mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+    else:
+        reuse_memory()
     if WORLD > 1 and not dist.is_initialized():
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
     return device
+
+
+def reuse_memory() -> None:
+    """On a CPU, the first touch of fresh memory can take longer than the arithmetic on it."""
+    # oneDNN compiles a kernel for each shape of product, and keeps 1,024, which take over 1 GB. Ours seldom recur.
+    for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":  # its own, and PyTorch's in front of it
+        os.environ.setdefault(cache, "64")
+    if platform.libc_ver()[0] == "glibc":  # it would hand large blocks back to the kernel when they are freed
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(-4, 0)  # M_MMAP_MAX
+        mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
 
 
 def idle_card() -> str | None:

@@ -79,15 +79,15 @@ def fused_is_slow(queries: Tensor, keys: Tensor) -> bool:
     return keys.dtype == torch.bfloat16 and queries.shape[-2] == 1 and keys.numel() > 2**20 and keys.is_cpu
 
 
-class RoundedNorm(torch.autograd.Function):
-    """RMSNorm in half the passes over memory, with its result in 16 bits, as the products that follow want it."""
+class Norm(torch.autograd.Function):
+    """RMSNorm in half the passes over memory. Its result has the type that the products after it want."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
         scale = (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_() / len(weight) + eps).rsqrt_()
         unit = x * scale
         ctx.save_for_backward(unit, scale, weight)
-        return (unit * weight).to(torch.get_autocast_dtype("cpu"))
+        return (unit * weight).to(product_type(x.device))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -104,14 +104,9 @@ def product_type(device: torch.device) -> torch.dtype:
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
-        if (
-            x.is_cpu
-            and torch.is_autocast_enabled("cpu")
-            and self.weight is not None
-            and self.eps
-            and not is_compiling()
-        ):
-            return RoundedNorm.apply(x, self.weight, self.eps)
+        gains = x.is_cpu and x.dtype == torch.float32 and not is_compiling()
+        if gains and self.weight is not None and self.eps:
+            return Norm.apply(x, self.weight, self.eps)
         y = super().forward(x)
         return y.to(product_type(x.device)) if torch.is_autocast_enabled(x.device.type) else y  # not in each product
 
