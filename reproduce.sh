@@ -4,6 +4,7 @@
 #
 #   ./reproduce.sh                 everything
 #   ./reproduce.sh tagger mlm      only these parts
+#   ./reproduce.sh curve           score each tenth that table4 has trained so far
 #   BF16=fp32 ./reproduce.sh       on a processor without bf16, where emulating it is slow
 #   GEO=DIR ./reproduce.sh geo     DIR holds GeoQuery's four splits: see docs/parsers.md
 #   QUICK=1 ./reproduce.sh         two steps and a few rows of each, in quick/, to see that all of it runs
@@ -59,36 +60,52 @@ headline() {
   score "$1" --gold runs/challenge.tsv
 }
 
-# paper_rows FOLDER FLAGS...: Table 4's seven rows on 200 sentences each, and the other categories on 50
+papers_categories=$(printf -- '--category %s ' obj_pp_to_subj_pp {cp,pp}_recursion {subj_to_obj,prim_to_obj,prim_to_subj}_proper)
+
+# paper_rows FOLDER: Table 4's seven rows on 200 sentences each, and the other categories on 50
 paper_rows() {
-  local name papers=()
-  for name in obj_pp_to_subj_pp cp_recursion pp_recursion subj_to_obj_proper prim_to_obj_proper prim_to_subj_proper; do
-    papers+=(--category $name)
-  done
-  evaluate "$@" --split test --limit 200
-  evaluate "$@" --limit 50
-  evaluate "$@" --limit 200 "${papers[@]}"
-  evaluate "$@" --no-shared-piece --split test --limit 200
+  evaluate "$1" --split test --limit 200
+  evaluate "$1" --limit 50
+  evaluate "$1" --limit 200 $papers_categories
+  evaluate "$1" --no-shared-piece --split test --limit 200
 }
 
-# snapshots FOLDER: their steps, in order
-snapshots() { ls "runs/$1" | sed -n 's/^snapshot-\(.*\)\.safetensors$/\1/p' | sort -n; }
-
-# curve FOLDER: 200 rows of test at each snapshot
+# 200 rows of test at each tenth that the four epochs have reached. It can be run while they train.
 curve() {
   local step
-  for step in $(snapshots "$1"); do evaluate "$1" --split test --limit 200 --number-ratio --step $step; done
+  for step in $(ls runs/small-four-epochs | sed -n 's/^snapshot-\(.*\)\.safetensors$/\1/p' | sort -n); do
+    evaluate small-four-epochs --split test --limit 200 --number-ratio --step $step
+  done
+}
+
+# figure_1 VERDICTS: like the paper's Figure 1, the first three numbers of each miss. How many are 0 or 59?
+figure_1() {
+  awk -F'\t' '
+    function count(side, lf,   words, n, i, seen) {
+      n = split(lf, words, " ")
+      for (i = 1; i <= n && seen < 3; i++)
+        if (words[i] ~ /^[0-9]+$/) { seen++; all[side]++; hits[side] += words[i] == 0 || words[i] == 59 }
+    }
+    NR > 1 && $6 != "" { count("gold", $2); count("outputs", $3) }
+    END { for (side in all) print side ": " hits[side] " of " all[side] " numbers are 0 or 59" }
+  ' "$1"
+}
+
+four_epochs() {
+  local OMP_NUM_THREADS=2 run=small-four-epochs
+  train $run --trim-vocab --snapshots --precision $bf16
+  curve
+  evaluate $run $papers_categories
+  evaluate $run --split test --verdicts runs/four-epochs-test.tsv
+  figure_1 runs/four-epochs-test.tsv
+  evaluate $run --split gen
+  evaluate $run --split test --precision fp32  # rounding can decide between two nearly equal numbers
+  evaluate $run --split test --no-shared-piece
+  evaluate $run --split test --sample
 }
 
 table4() {
-  local first_tenth
-  OMP_NUM_THREADS=2 train small-four-epochs --trim-vocab --snapshots  # its first snapshot is the first tenth
-  curve small-four-epochs
-  first_tenth=$(snapshots small-four-epochs | head -1)
-  paper_rows small-four-epochs --step "$first_tenth"
-  evaluate small-four-epochs --step "$first_tenth" --sample --split test --limit 200
-  evaluate small-four-epochs --split test
-  evaluate small-four-epochs --split gen
+  four_epochs
   train base-verbatim-100 --size base --trim-vocab --max-steps 185 --precision $bf16
   paper_rows base-verbatim-100
 }
@@ -265,7 +282,7 @@ prompted() {
 }
 
 for part in "$@"; do
-  [[ " $parts " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts" >&2; exit 1; }
+  [[ " $parts curve " == *" $part "* ]] || { echo "error: no part '$part'; there are $parts" >&2; exit 1; }
 done
 for part in ${*:-$parts}; do $part; done
 nanocogs report runs

@@ -13,21 +13,24 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import evaluate
 import train_mlm
 import train_seq2seq
-from model import collate, generate
+from model import T5, T5Config, collate, generate
 from nanocogs import devices, fast, runs
+from nanocogs.parsers.search import beam_search
 from nanocogs.settings import Decoding, Options
 
 
 class Operations(TorchDispatchMode):
-    """Counts them by name, and by the first argument's shape and type."""
+    """Counts them by name, and by the first argument's shape and type. `launches` leaves out mere views."""
 
     def __init__(self):
         super().__init__()
         self.counts = Counter()
+        self.launches = 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         first = args[0] if args and isinstance(args[0], torch.Tensor) else None
         self.counts[function.__name__.split(".")[0], getattr(first, "shape", None), getattr(first, "dtype", None)] += 1
+        self.launches += not function.is_view
         return function(*args, **kwargs or {})
 
 
@@ -118,6 +121,23 @@ def test_rows_move_in_as_few_operations_however_many_they_are():
             cache.move(torch.arange(rows) + 5, torch.arange(rows))
         counts.append(moving.counts.total())
     assert counts[0] == counts[1] < 15
+
+
+@pytest.mark.parametrize("beams,most", [(1, 162), (4, 172)])
+def test_the_launches_of_a_decoding_step(monkeypatch, beams, most):
+    """docs/speed.md quotes these."""
+    torch.manual_seed(0)
+    sources = torch.randint(2, 500, (16, 9)).tolist()
+    launches = []
+    with pretend_gpu(monkeypatch, capability=(8, 0)), torch.autocast("cuda", torch.bfloat16):
+        model = fast.accelerate(T5(T5Config(500, d_model=16, d_kv=4, d_ff=32)), guess_tokens=0).to(GPU).eval()
+        for steps in 2, 8, 12:  # the first warms up
+            limits = [steps] * len(sources)
+            with Operations() as decoding:
+                written = beam_search(model, sources, limits, beams) if beams > 1 else generate(model, sources, limits)
+            assert max(map(len, written)) == steps
+            launches.append(decoding.launches)
+    assert (launches[2] - launches[1]) / 4 <= most
 
 
 def test_under_autocast_the_loss_is_in_fp32_and_decoding_casts_each_matrix_once(monkeypatch):

@@ -58,6 +58,7 @@ class Args:
     precision: str = "auto"
     record: Path | None = None
     converted: str | None = None  # the run, as CTranslate2 has converted it
+    looping: Sequence[int] = ()  # the places of the sentences that --without loops leaves out
 
 
 class Turn(NamedTuple):
@@ -169,6 +170,7 @@ def decode_turn(side: str, args: Args) -> Turn:
     tokenizer = parser.codec.tokenizer
     rows = data.sample(data.find(args.data, "recogs_v1").rows("gen"), args.limit)
     sentences = sorted((row.sentence for row in rows), key=lambda text: len(parser.codec.source(text)), reverse=True)
+    sentences = [sentence for place, sentence in enumerate(sentences) if place not in args.looping]
     if "ours" in side:
         batches = list(parser.batches(sentences, Decoding()))
         if "without" in side:
@@ -218,11 +220,15 @@ def in_its_process(work: Callable[[str, Args], Turn], side: str, args: Args) -> 
     return turn, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
+def take_turn(work: Callable[[str, Args], Turn], side: str, args: Args) -> tuple[Turn, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(in_its_process, work, side, args).result()
+
+
 def race(work: Callable[[str, Args], Turn], sides: list[str], repeats: int, args: Args) -> dict[str, Record]:
     turns: dict[str, list[tuple[Turn, float]]] = {side: [] for side in sides}
     for _, side in itertools.product(range(repeats), sides):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            turns[side].append(process.submit(in_its_process, work, side, args).result())
+        turns[side].append(take_turn(work, side, args))
         notice(f"{side}: {turns[side][-1][0].seconds:.1f} s")
     ours = turns[sides[0]][0][0].outputs
     measured = {}
@@ -255,6 +261,11 @@ def measure(work: str, args: Args) -> dict[str, Record]:
         return race(train_turn, ["ours", "ours trimmed", *peers], args.repeats, args)
     if work == "bert":
         return race(bert_turn, ["ours", "transformers"], args.repeats, args)
+    if "loops" in args.without:
+        turn, _ = take_turn(decode_turn, "ours", args)
+        args = replace(args, looping=[place for place, output in enumerate(turn.outputs) if output[-1] != EOS])
+        if len(args.looping) == len(turn.outputs):
+            raise UserError(f"--without loops leaves no row: {args.run} never ends an output")
     with tempfile.TemporaryDirectory() as scratch:
         peers = wanted("transformers generate")
         if importlib.util.find_spec("ctranslate2"):
@@ -278,7 +289,7 @@ def main(argv: Argv = None) -> None:
     add("--steps", type=number(int, 1), help="timed in a turn of train, and a quarter of bert's (3)")
     add("--limit", type=number(int, 1), help="for decode: rows of each category of gen (5)")
     add("--batch-sizes", type=number(int, 1), nargs="+", help="for decode's peers")
-    add("--without", choices=("padded", "generate"), nargs="+", help="leave out these slow peers")
+    add("--without", choices=("padded", "generate", "loops"), nargs="+", help="slow peers, or rows that never end")
     add("--device", choices=("cpu", "cuda"), help="(cpu)")
     add("--precision", choices=PRECISIONS, help="for all sides (bf16 if it can be had)")
     add("--record", type=Path, metavar="FILE", help="also write the figures to this new JSON file")
@@ -296,7 +307,8 @@ def main(argv: Argv = None) -> None:
     args = replace(args, precision=devices.choose_precision(device, args.precision))
 
     record: Record = {"format": FORMAT, "kind": "benchmark", **devices.Machine(device, args.precision).describe()}
-    record["flags"] = {name: value for name, value in vars(args).items() if name not in ("run", "record", "converted")}
+    unrecorded = "run", "record", "converted", "looping"
+    record["flags"] = {name: value for name, value in vars(args).items() if name not in unrecorded}
     record["versions"] = {name: version(name) for name in ("torch", "transformers")}
     for work in works:
         sides = record[work] = measure(work, args)
