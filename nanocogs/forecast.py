@@ -11,7 +11,7 @@ from nanocogs.cli import WORLD, again, duration, notice
 from nanocogs.runs import Run
 
 TOKENS_A_WORD = 1.5, 1.4  # of ReCOGS's sentences, and of its LFs
-EFFICIENCY = {"bf16": 0.5, "fp16": 0.7, "fp32": 0.7}  # the share of the processor's rate that a step reaches
+EFFICIENCY = {"bf16": 0.33, "fp16": 0.55, "fp32": 0.55}  # the share of the processor's rate that a step reaches
 WORTH_SAYING = 3600  # seconds
 
 
