@@ -60,7 +60,8 @@ headline() {
   score "$1" --gold runs/challenge.tsv
 }
 
-papers_categories=$(printf -- '--category %s ' obj_pp_to_subj_pp {cp,pp}_recursion {subj_to_obj,prim_to_obj,prim_to_subj}_proper)
+papers_categories="--category obj_pp_to_subj_pp --category cp_recursion --category pp_recursion"
+papers_categories+=" --category subj_to_obj_proper --category prim_to_obj_proper --category prim_to_subj_proper"
 
 # paper_rows FOLDER: Table 4's seven rows on 200 sentences each, and the other categories on 50
 paper_rows() {
