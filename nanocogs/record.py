@@ -24,7 +24,7 @@ class Facts:
 
     id: str  # no other run has it
     data: Record  # see Dataset.record
-    started: str | None = None
+    started: str | None = None  # or last resumed, which makes it the newest run again
     finished: str | bool = False
     allow_overlap: bool | None = None
     changes: list[str] = field(default_factory=list)  # the fields of its recipe that flags have changed

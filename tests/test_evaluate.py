@@ -85,6 +85,11 @@ def test_each_way_of_decoding_has_its_own_outputs_and_scores(score, verbatim, fa
     assert "it has these: [20, 40]" in fails(main, "--run", verbatim, "--step", 7)
 
 
+def test_a_number_ratio_near_1_keeps_its_digits(score, verbatim, monkeypatch):
+    monkeypatch.setattr("nanocogs.parsers.search.used_number_ratio", lambda *_: 1.001)
+    assert "is 1.00 times as likely" in score("--run", verbatim, *FEW, "--greedy", "--number-ratio")["remarks"][-1]
+
+
 def test_the_narrowest_nucleus_breaks_ties_as_greedy_decoding_does():
     logits = torch.randint(3, (8, 200), generator=torch.Generator().manual_seed(0)).bfloat16()
     step = logits, list(range(8)), [[]] * 8

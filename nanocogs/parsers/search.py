@@ -109,7 +109,7 @@ def with_number_ratio(score: Score, parser: AnyParser, options: Options) -> Scor
     is_fp16 = parser.machine.precision == "fp16"  # in which the model might overflow
     with nullcontext() if is_fp16 else parser.machine.decoding():
         ratio = used_number_ratio(parser.model, examples, numbers)
-    remark = f"For a new thing, a used number is {ratio:.3g} times as likely as another."
+    remark = f"For a new thing, a used number is {ratio:#.3g} times as likely as another."
     return score.noting(remark=remark, used_number_ratio=ratio)
 
 
