@@ -46,7 +46,9 @@ def _trained(score: Score) -> str:
         parts.append("unfinished")
     elif score.step:
         parts.append("a snapshot")
-    elif run.stopped_by == "early stopping":
+    elif run.steps < run.steps_trained:
+        parts.append(f"the best on dev of {run.steps_trained:,} trained")
+    if run.stopped_by == "early stopping":
         parts.append("stopped early")
     return ", ".join(parts)
 

@@ -92,6 +92,7 @@ class Trained:
     data: str = ""
     seed: int = 0
     steps: int = 0  # of the weights that were scored
+    steps_trained: int = 0  # more, if the run went on past those
     full_steps: int | None = None
     stopped_by: str | None = None
     id: str | None = None

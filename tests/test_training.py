@@ -21,6 +21,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+import evaluate
 import t5_load
 import train_mlm
 import train_seq2seq
@@ -28,6 +29,7 @@ from data import Example, count_labels
 from model import T5, T5Config, collate
 from nanocogs import devices, fast, runs
 from nanocogs.record import Facts
+from nanocogs.report import records, systems
 from nanocogs.run_folder import CHECKPOINT
 from nanocogs.settings import Job, Recipe, Settings
 from train_seq2seq import main
@@ -278,6 +280,21 @@ def test_a_run_that_diverged_resumes_at_a_lower_rate(flags, tmp_path, fails):
     record = runs.read(tmp_path)
     assert (record["flags"]["lr"], record["diverged_at"]) == (1e-4, [{"lr": 3e-3}]) and "diverged" not in record
     assert log(tmp_path)[-1]["lr"] == pytest.approx(1e-4 / 9)
+
+
+@pytest.mark.parametrize("best", [2, 3])
+def test_a_score_gives_the_step_of_the_weights_that_were_kept(flags, tmp_path, monkeypatch, capsys, score, best):
+    losses = iter(1.0 if step == best else 2.0 for step in (1, 2, 3))
+    monkeypatch.setattr(train_seq2seq, "mean_loss", lambda *_: next(losses))
+    monkeypatch.setattr(train_seq2seq, "DEV_GAP", 1)
+    main([*flags, "--max-steps", "3", "--patience", "3", "--out", str(tmp_path)])
+    rows = "--run", tmp_path, "--limit", 1, "--max-length", 5, "--greedy"
+    evaluate.main(args(*rows))
+    title = " ".join(capsys.readouterr().out.split())
+    assert f"{best} of its recipe's" in title and ("the best on dev of 3 trained" in title) == (best == 2)
+    assert score(*rows)["run"]["steps"] == best
+    [row] = systems.what_was_run(systems.group(records.load([tmp_path]))).rows
+    assert row[-2].endswith("(best on dev: 2)") == (best == 2)
 
 
 def test_early_stopping_keeps_the_best_weights(flags, tmp_path, monkeypatch):

@@ -106,6 +106,9 @@ def what_was_run(systems: list[System]) -> Table:
         steps = f"{fmean(run['steps'] for run in runs):,.0f}"
         if first.get("full_steps"):
             steps += f" of {first['full_steps']:,}"
+        kept = [run.get("best_step") or run["steps"] for run in runs]
+        if kept != [run["steps"] for run in runs]:
+            steps += f" (best on dev: {fmean(kept):,.0f})"
         time = duration(fmean(run.get("seconds", 0) for run in runs))
         rows.append([name, in_words(trained_on(first)), which_seeds(seeds), settings, code, hardware, steps, time])
     header = ["system (folder)", "data", "seeds", "main settings", "code", "hardware", "steps", "time"]
