@@ -71,10 +71,13 @@ paper_rows() {
   evaluate "$1" --no-shared-piece --split test --limit 200
 }
 
-# 200 rows of test at each tenth that the four epochs have reached. It can be run while they train.
+# The step of each tenth that the four epochs have reached.
+tenths() { ls runs/small-four-epochs | sed -n 's/^snapshot-\(.*\)\.safetensors$/\1/p' | sort -n; }
+
+# 200 rows of test at each. It can be run while they train.
 curve() {
   local step
-  for step in $(ls runs/small-four-epochs | sed -n 's/^snapshot-\(.*\)\.safetensors$/\1/p' | sort -n); do
+  for step in $(tenths); do
     evaluate small-four-epochs --split test --limit 200 --number-ratio --step $step
   done
 }
@@ -93,7 +96,7 @@ figure_1() {
 }
 
 four_epochs() {
-  local OMP_NUM_THREADS=2 run=small-four-epochs
+  local OMP_NUM_THREADS=2 run=small-four-epochs last
   train $run --trim-vocab --snapshots --precision $bf16
   curve
   evaluate $run $papers_categories
@@ -103,6 +106,10 @@ four_epochs() {
   evaluate $run --split test --precision fp32  # rounding can decide between two nearly equal numbers
   evaluate $run --split test --no-shared-piece
   evaluate $run --split test --sample
+  last=$(tenths | tail -1)  # the run keeps its best weights on dev, which need not be these
+  evaluate $run --step $last --split test --verdicts runs/four-epochs-last-test.tsv
+  figure_1 runs/four-epochs-last-test.tsv
+  evaluate $run --step $last $papers_categories
 }
 
 table4() {
