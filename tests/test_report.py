@@ -231,6 +231,11 @@ def test_own_data_has_its_table_with_seeds_and_conditions(no_figures, capsys):
     assert column(tables["v.tsv"], "overall") == {"v, ignoring case [1]": "100.0"}
 
 
+def test_a_score_in_another_precision_has_its_own_row(no_figures):
+    run = t5(result(8, precision="bf16"), result(4, precision="fp32")) | {"precision": "bf16"}
+    assert column(report(run)[TABLE_4]) == {f"{T5}, greedy": "4.0", f"{T5}, in fp32, greedy": "2.0"}
+
+
 def test_the_json_of_runs_has_a_line_for_each_seed_and_both_decodings(no_figures):
     run = {"model": "t5", "target": "verbatim", "data": "recogs_v1", "steps": 5, "full_steps": 50}
     lines = []

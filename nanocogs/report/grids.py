@@ -142,7 +142,7 @@ def label(name: str, score: Score, target: str = "", data: str = "") -> str:
 
 
 def variant(score: Score, run: Record, system: System) -> list[str]:
-    """What tells a score from the run's others that had the same flags: its --name, its code and its weights."""
+    """What tells a score from the run's others of the same rows and decoding: --name, code, weights and precision."""
     alike = [other for other in scores_of(run) if other.label == score.label]
     codes = {other.code for other in alike}
     own = run["code"] and run["code"].rpartition("+")[2]  # the last that trained it
@@ -157,6 +157,9 @@ def variant(score: Score, run: Record, system: System) -> list[str]:
         words.append(f"scored by code {score.code}")
     if len({other.weights for other in alike if (other.code, other.step) == (score.code, score.step)}) > 1:
         words.append(f"weights {score.weights}")
+    precision = score.details.get("precision")
+    if precision not in (run["precision"], None) and len({other.details.get("precision") for other in alike}) > 1:
+        words.append(f"in {precision}")
     return words
 
 
