@@ -236,6 +236,11 @@ def test_a_score_in_another_precision_has_its_own_row(no_figures):
     assert column(report(run)[TABLE_4]) == {f"{T5}, greedy": "4.0", f"{T5}, in fp32, greedy": "2.0"}
 
 
+def test_an_unfinished_run_has_kept_no_step_yet(no_figures):
+    tables = report(t5(result(8)) | {"finished": False, "steps": 900, "best_step": 800})
+    assert tables["Runs"]["T5-small verbatim, unfinished (t5)"]["steps"] == "900 of 1,000"
+
+
 def test_the_json_of_runs_has_a_line_for_each_seed_and_both_decodings(no_figures):
     run = {"model": "t5", "target": "verbatim", "data": "recogs_v1", "steps": 5, "full_steps": 50}
     lines = []

@@ -107,7 +107,7 @@ def what_was_run(systems: list[System]) -> Table:
         if first.get("full_steps"):
             steps += f" of {first['full_steps']:,}"
         kept = [run.get("best_step") or run["steps"] for run in runs]
-        if kept != [run["steps"] for run in runs]:
+        if first["finished"] and kept != [run["steps"] for run in runs]:
             steps += f" (best on dev: {fmean(kept):,.0f})"
         time = duration(fmean(run.get("seconds", 0) for run in runs))
         rows.append([name, in_words(trained_on(first)), which_seeds(seeds), settings, code, hardware, steps, time])
